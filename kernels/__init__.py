@@ -1,0 +1,1 @@
+"""What tilemark runs: teams, collectives and scaled GEMM. A library in its own right."""

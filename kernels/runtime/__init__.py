@@ -1,0 +1,1 @@
+"""Devices, ranks and peer memory: what every kernel stands on."""

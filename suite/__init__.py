@@ -1,0 +1,1 @@
+"""What tilemark measures, and how it shows the results."""

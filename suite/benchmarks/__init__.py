@@ -1,0 +1,1 @@
+"""One module or package per benchmark: its axes, inputs, check and rates."""

@@ -1,0 +1,1 @@
+"""The one timer and the one check procedure that every variant and baseline goes through."""
