@@ -3,11 +3,28 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilemark.suite.records import read_results
+from tilemark.suite.records import writing_to
+from tilemark.suite.report.page import render_page
+from tilemark.suite.report.plots import plan_plots
+from tilemark.suite.report.plots.canvas import save
+from tilemark.suite.report.study import read_runs, sort_into_groups
+
+MAX_PLOTS = 24
 
 
-def write_report(directories: Sequence[Path], out: Path) -> list[Path]:
-    """Write the report on the runs in `directories` into `out`, and return the files written."""
-    for directory in directories:
-        read_results(directory)
-    return []
+def write_report(directories: Sequence[Path], out: Path, max_plots: int = MAX_PLOTS) -> list[Path]:
+    """Write `out/report.html` and `out/plots/`, and return the files written, the page first.
+
+    Past `max_plots`, every kind of plot gets its first figure before any gets its second.
+    """
+    runs = read_runs(directories)
+    groups = sort_into_groups(runs)
+    plots = plan_plots(groups)
+    chosen = {plot.name for plot in sorted(plots, key=lambda plot: plot.turn)[:max_plots]}
+    page, folder = out / "report.html", out / "plots"
+    with writing_to(out):
+        (folder if chosen else out).mkdir(parents=True, exist_ok=True)
+        saved = [(plot, save(plot.draw, folder / plot.name)) for plot in plots if plot.name in chosen]
+        drawn = [(plot, svg) for plot, (_, svg) in saved]
+        page.write_text(render_page(runs, groups, drawn, len(plots) - len(drawn)), encoding="utf-8")
+    return [page, *(path for _, paths in saved for path in paths)]

@@ -1,0 +1,151 @@
+"""Scaled GEMM: throughput and speed-up by shape and recipe, the roofline, and error against speed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import median
+
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.figure import Figure
+
+from tilemark.suite.records import Axes
+from tilemark.suite.records.cases import Case, group_by
+from tilemark.suite.records.labels import TIMES, axes_label, number_label, printable
+from tilemark.suite.report.plots.canvas import Grid, Heading, Key, frame, log_axis, look_of, text_width
+from tilemark.suite.report.plots.curves import curves_of, legend_of
+from tilemark.suite.report.plots.dots import dot_plot, row_of
+from tilemark.suite.report.plots.heat import draw_cells
+from tilemark.suite.report.plots.styles import BLUE, HUES, INK, MARKERS, MUTED, STYLES, VERMILION, Style
+from tilemark.suite.report.study import Group, fastest, speedup
+
+# The baseline that skips quantising: it competes under every recipe, and is an instance of none.
+_UNQUANTISED = "bf16"
+_MOST_RECIPES = 12
+_MOST_ROOFS = 4
+
+
+def _recipe(case: Case) -> str:
+    return printable(case.fields.get("recipe", ""), 30)
+
+
+def throughput(group: Group) -> Figure:
+    return dot_plot(
+        group, f"Scaled GEMM throughput by shape (M{TIMES}N{TIMES}K)", "tflops", "TFLOP/s, higher is better", rate=True
+    )
+
+
+def _speedups(group: Group) -> Mapping[tuple[Axes, str], float]:
+    contests = group_by(group.timed, lambda case: (row_of(case), _recipe(case)))
+    return {key: ratio for key, rivals in contests.items() if (ratio := speedup(rivals))}
+
+
+def has_speedup(group: Group) -> bool:
+    return group.timing != "emulated" and bool(_speedups(group))
+
+
+def speedups(group: Group) -> Figure:
+    cells = _speedups(group)
+    rows = {row: printable(axes_label(row), 64) for row, _ in cells}
+    recipes = list(dict.fromkeys(recipe for _, recipe in cells))[:_MOST_RECIPES]
+    columns = {recipe: recipe.replace("_", "\n") for recipe in recipes}
+    grid = Grid(1, 1, max(3.0, 0.85 * len(columns)), 0.36 * len(rows), text_width(list(rows.values())) + 0.1, 0.7)
+    note = (
+        "The best baseline's time over that of our best variant, with bf16 among the baselines. Blue: ours is faster."
+    )
+    figure, (panel,) = frame(
+        Heading("Scaled GEMM speed-up over the best baseline", group.describe(), group.caveat, note), grid
+    )
+    colours = LinearSegmentedColormap.from_list("speed-up", [VERMILION, "#ffffff", BLUE])
+    draw_cells(
+        panel, cells, rows, columns, ScalarMappable(LogNorm(1 / 2, 2), colours), lambda ratio: f"{ratio:.2f}{TIMES}"
+    )
+    return figure
+
+
+def on_roofline(group: Group) -> list[Case]:
+    needed = ("tflops", "intensity", "peak_tflops", "copy_gbps")
+    return [case for case in group.timed if all(case.number(name) > 0 for name in needed)]
+
+
+def roofline(group: Group) -> Figure:
+    cases = on_roofline(group)
+    curves = curves_of(cases, lambda case: case.axes)
+    note = "A marker for each shape, recipe and variant. The slope is the measured copy rate; the flats are the peaks."
+    figure, (panel,) = frame(
+        Heading("Scaled GEMM roofline", group.describe(), group.caveat, note), Grid(), legend_of(curves, line=False)
+    )
+    terabytes = median(case.number("copy_gbps") for case in cases) / 1000
+    peaks = _distinct([case.number("peak_tflops") for case in cases])[:_MOST_ROOFS]
+    ridge = peaks[0] / terabytes
+    log_axis(panel, "x", [*(case.number("intensity") for case in cases), ridge / 4, ridge * 4])
+    log_axis(panel, "y", [*(case.number("tflops") for case in cases), peaks[0] * 1.15, peaks[-1] / 4])
+    left, right = panel.get_xlim()
+    panel.plot([left, ridge], [left * terabytes, peaks[0]], color=INK, linewidth=1.4)
+    for peak in peaks:
+        panel.plot([peak / terabytes, right], [peak, peak], color=INK, linewidth=1.4)
+        place = (peak / terabytes, peak)
+        panel.annotate(
+            f"{number_label(peak)} TFLOP/s",
+            place,
+            (-10, 0),
+            textcoords="offset points",
+            ha="right",
+            va="center",
+            size=8.5,
+        )
+    middle = math.sqrt(max(left, panel.get_ylim()[0] / terabytes) * peaks[-1] / terabytes)
+    place = (middle, middle * terabytes)
+    panel.annotate(
+        f"{number_label(terabytes * 1000)} GB/s", place, (-8, 5), textcoords="offset points", ha="right", size=8.5
+    )
+    for curve in curves:
+        x, y = ([case.number(name) for case in curve.cases] for name in ("intensity", "tflops"))
+        panel.plot(x, y, rasterized=len(x) > 500, **look_of(curve.style, line=False) | {"alpha": 0.85})
+    panel.set(xlabel="Arithmetic intensity (FLOP per byte)", ylabel="TFLOP/s")
+    return figure
+
+
+def _distinct(peaks: Sequence[float]) -> list[float]:
+    """The peaks from the highest down, with those that differ only by measuring noise counted once."""
+    kept: list[float] = []
+    for peak in sorted(peaks, reverse=True):
+        if not kept or peak < 0.85 * kept[-1]:
+            kept.append(peak)
+    return kept
+
+
+def with_error(group: Group) -> list[Case]:
+    return [case for case in group.timed if case.number("recipe_error") > 0 and case.number("tflops") > 0]
+
+
+def error_against_speed(group: Group) -> Figure:
+    """Each recipe's fastest variant, on the least and the most work among the shapes that ran the most recipes."""
+    shapes = group_by(with_error(group), row_of)
+    most = max(len({_recipe(case) for case in cases}) for cases in shapes.values())
+    full = [row for row, cases in shapes.items() if len({_recipe(case) for case in cases}) == most]
+    full.sort(key=lambda row: shapes[row][0].number("tflops") * shapes[row][0].median_us)
+    chosen = list(dict.fromkeys((full[0], full[-1])))
+
+    def name_of(case: Case) -> str:
+        return _UNQUANTISED if case.variant == _UNQUANTISED else _recipe(case)
+
+    names = sorted({name_of(case) for row in chosen for case in shapes[row]}, key=lambda name: name == _UNQUANTISED)
+    styles = {
+        name: Style(HUES[index % len(HUES)], MARKERS[index % len(MARKERS)]) for index, name in enumerate(sorted(names))
+    }
+    looks = {name: look_of(STYLES.get(name, styles[name]), line=False) | {"markersize": 8.5} for name in sorted(names)}
+    note = "Each recipe's fastest variant. Error is against the unquantised product. Lower right is best."
+    heading = Heading("Scaled GEMM error against speed", group.describe(), group.caveat, note)
+    grid = Grid(len(chosen), 2, 7.4 if len(chosen) == 1 else 4.0, 4.0, gap=0.65)
+    figure, panels = frame(heading, grid, [Key("Recipe"), *(Key(name, look) for name, look in looks.items())])
+    errors = [100 * case.number("recipe_error") for row in chosen for case in shapes[row]]
+    for panel, row in zip(panels, chosen, strict=True):
+        best = {name: case for name, rivals in group_by(shapes[row], name_of).items() if (case := fastest(rivals))}
+        for name, case in best.items():
+            panel.plot(case.number("tflops"), 100 * case.number("recipe_error"), **looks[name])
+        log_axis(panel, "y", errors, lambda percent: f"{percent:g}%")
+        panel.set(xlim=(0, 1.1 * max(case.number("tflops") for case in best.values())), xlabel="TFLOP/s")
+        panel.set_title(printable(axes_label(row), 44))
+        panel.grid(True, axis="x")
+    panels[0].set_ylabel("Relative error of the recipe", color=MUTED)
+    return figure

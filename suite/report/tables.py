@@ -1,0 +1,129 @@
+"""The page's tables, as plain text in cells."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tilemark.suite.records.cases import Case, group_by
+from tilemark.suite.records.labels import TIMES, axes_label, list_label, number_label, printable
+from tilemark.suite.report.plots.styles import in_legend_order, style_of
+from tilemark.suite.report.study import Group, Run, fastest, problems
+from tilemark.suite.report.winners import is_ranked, leaders, stretches
+
+MOST_ROWS = 200
+_MOST_COLUMNS = 40
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`kind` is a class in the page's style sheet. `chips` are variants, with their colours."""
+
+    text: str = ""
+    kind: str = ""
+    chips: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    subtitle: str
+    caveat: str
+    columns: Sequence[Cell]
+    rows: Sequence[Sequence[Cell]]
+    left_out: int
+
+
+def outcomes(runs: Sequence[Run], wanted: Sequence[str]) -> Table:
+    """The cases with one of the `wanted` statuses. Those of a variant that give the same reason share a row."""
+    found = [(run.label, case) for run in runs for case in run.cases if case.status in wanted]
+    found.sort(key=lambda pair: wanted.index(pair[1].status))
+    alike = group_by(
+        found,
+        lambda pair: (
+            pair[0],
+            pair[1].status,
+            pair[1].benchmark,
+            pair[1].variant,
+            str(pair[1].fields.get("reason") or ""),
+        ),
+    )
+    first = 0 if len(runs) > 1 else 1
+    rows = [
+        [
+            Cell(label),
+            Cell(status, status),
+            Cell(printable(benchmark, 60)),
+            Cell(printable(variant, 60), "name"),
+            Cell(printable(reason), "prose"),
+            Cell(_places([case for _, case in members]), "prose muted"),
+        ][first:]
+        for (label, status, benchmark, variant, reason), members in list(alike.items())[:MOST_ROWS]
+    ]
+    columns = [Cell(name) for name in ("Run", "Status", "Benchmark", "Variant", "Reason", "Cases")[first:]]
+    return Table("", "", "", columns, rows, len(alike) - len(rows))
+
+
+def _places(cases: Sequence[Case]) -> str:
+    shown = "; ".join(axes_label(case.axes) for case in cases[: 2 if len(cases) == 2 else 1])
+    return shown if len(cases) <= 2 else f"{shown} and {len(cases) - 1:,} more"
+
+
+def _span(values: Sequence[str]) -> str:
+    return " to ".join(dict.fromkeys(values))
+
+
+def winners(group: Group) -> Table:
+    colours = {case.variant: style_of(case).colour for case in {case.variant: case for case in group.cases}.values()}
+    found = stretches(group)
+    rows = []
+    for stretch in found[:MOST_ROWS]:
+        ratios = (min(stretch.speedups), max(stretch.speedups)) if stretch.speedups else ()
+        verdict = "ahead" if ratios and ratios[0] > 1.02 else "behind" if ratios and ratios[1] < 0.98 else ""
+        rows.append(
+            [
+                Cell(_span([axes_label(stretch.positions[end]) for end in (0, -1)])),
+                Cell(chips=tuple((printable(name, 60), colours[name]) for name in stretch.winners)),
+                Cell(_span([number_label(stretch.times_us[end]) for end in (0, -1)]), "number"),
+                Cell(printable(list_label(list(dict.fromkeys(stretch.baselines)), 3)), "name"),
+                Cell(_span([f"{ratio:.2f}{TIMES}" for ratio in ratios]), f"number {verdict}"),
+            ]
+        )
+    columns = [
+        Cell("Sizes" if group.benchmark == "allreduce" else "Problem"),
+        Cell("Fastest, with ties"),
+        Cell("Time (µs)", "number"),
+        Cell("Best baseline"),
+        Cell("Our best against it", "number"),
+    ]
+    return Table(printable(group.benchmark, 60), group.describe(), group.caveat, columns, rows, len(found) - len(rows))
+
+
+def timings(group: Group) -> Table:
+    """Every median of one run's group, shaded by how far it is behind the fastest in its row."""
+    examples = in_legend_order({case.variant: case for case in group.cases}.values())
+    variants = [case.variant for case in examples][:_MOST_COLUMNS]
+    found, ranked = problems(group), is_ranked(group)
+    rows = [
+        [Cell(axes_label(position)), *_timing_cells(rivals, variants, ranked)]
+        for position, rivals in list(found.items())[:MOST_ROWS]
+    ]
+    columns = [
+        Cell("Median (µs)"),
+        *(Cell(printable(name, 60).replace("_", "_\N{ZERO WIDTH SPACE}"), "number") for name in variants),
+    ]
+    return Table(printable(group.benchmark, 60), group.describe(), group.caveat, columns, rows, len(found) - len(rows))
+
+
+def _timing_cells(rivals: Sequence[Case], variants: Sequence[str], ranked: bool) -> Iterator[Cell]:
+    by_variant, best, leading = {case.variant: case for case in rivals}, fastest(rivals), leaders(rivals)
+    for variant in variants:
+        case = by_variant.get(variant)
+        if case is None:
+            yield Cell()
+        elif not case.median_us or best is None:
+            status = printable(case.status, 20)
+            yield Cell(status, f"number {status if status in ('wrong', 'error') else 'muted'}")
+        else:
+            behind = min(3, 1 + int(2 * math.log2(case.median_us / best.median_us)))
+            shade = "" if not ranked else "behind0" if variant in leading else f"behind{behind}"
+            yield Cell(number_label(case.median_us), f"number {shade}")
