@@ -1,0 +1,1 @@
+"""Other people's kernels for the same problems. Each module has `unmet`, `prepare` and `settings`."""
