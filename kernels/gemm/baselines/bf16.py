@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilemark.kernels.gemm.baselines.cublaslt_calls import WORKSPACE_BYTES, Addresses, Form, Matrix, algorithms, missing
-from tilemark.kernels.gemm.baselines.staged import StagedPlan
-from tilemark.kernels.gemm.plan import Plan
+from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand, Problem, Split
 from tilemark.kernels.gemm.quantize.decode import bind_decode, matrices
 from tilemark.kernels.gemm.quantized import scaling_of
@@ -72,7 +71,7 @@ def _calls(problem: AnyProblem, a: _Decoded, b: _Decoded) -> Iterator[tuple[Form
         out = out._replace(address=out.address + rows.shape[0] * out.strides[0] * out.dtype.itemsize)
 
 
-def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Plan]]:
+def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Prepared]]:
     """Plans for problems of one form, once for each algorithm on offer. An operand they share is decoded once."""
     first, ends = problems[0], _ends(problems[0], device)
     operands = {(operand, side) for x in problems for operand, side in ((x.a, "a"), (x.b, "b"))}
@@ -83,7 +82,7 @@ def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Pl
     route = "cublaslt" if ends is None else "cublaslt, one call a group"
     for choice in range(min((len(algorithms(form)) for form, _ in calls[0]), default=1)):
         yield [
-            StagedPlan(
+            Prepared(
                 route,
                 tuple(algorithms(form).bind(choice, addresses, workspace) for form, addresses in own),
                 (a, b),
@@ -93,6 +92,6 @@ def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Pl
         ]
 
 
-def prepare(problem: AnyProblem, device: Device) -> Plan:
-    """Decodes the operands as they are now; `staged.complete` decodes them again."""
+def prepare(problem: AnyProblem, device: Device) -> Prepared:
+    """Decodes the operands as they are now; `complete` decodes them again."""
     return next(settings([problem], device))[0]

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from tilemark.kernels.gemm.baselines.cublaslt_calls import Addresses, Form, Matrix, algorithms, library, missing
-from tilemark.kernels.gemm.plan import Plan
+from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.problem import AnyProblem, Problem
 from tilemark.kernels.gemm.recipes import FP32, ScalingType
 from tilemark.kernels.runtime.arrays import describe, pointer
@@ -79,7 +79,7 @@ def unmet(problem: AnyProblem, device: Device) -> str | None:
     return None if algorithms(_form(problem)) else f"cuBLASLt offers no {name} kernel for this problem"
 
 
-def _plan(problem: AnyProblem, device: Device, choice: int, workspace: Any = None) -> Plan:
+def _plan(problem: AnyProblem, device: Device, choice: int, workspace: Any = None) -> Prepared:
     assert isinstance(problem, Problem)
     a, b, offered = problem.a, problem.b, algorithms(_form(problem))
     if workspace is None:
@@ -91,15 +91,15 @@ def _plan(problem: AnyProblem, device: Device, choice: int, workspace: Any = Non
         steps.append(device.bind(global_factor, (1,), *factors, pointer(alpha), num_warps=1))
     arrays = (a.data, b.data, problem.out, a.scale, b.scale, problem.bias, None if alpha is None else describe(alpha))
     addresses = Addresses(*(array.address if array else 0 for array in arrays))
-    return Plan("cublaslt", (*steps, offered.bind(choice, addresses, workspace)), (workspace, alpha))
+    return Prepared("cublaslt", (*steps, offered.bind(choice, addresses, workspace)), (workspace, alpha))
 
 
-def prepare(problem: AnyProblem, device: Device) -> Plan:
+def prepare(problem: AnyProblem, device: Device) -> Prepared:
     """The heuristic's first choice. Nothing is run or timed here."""
     return _plan(problem, device, 0)
 
 
-def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Plan]]:
+def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Prepared]]:
     """Plans for problems of one form, once for each algorithm on offer. They share a workspace."""
     assert isinstance(problems[0], Problem)
     for choice, size in enumerate(algorithms(_form(problems[0])).workspace_bytes):

@@ -7,7 +7,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from tilemark.kernels.gemm.plan import Plan
+from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.problem import AnyProblem, Operand, Problem
 from tilemark.kernels.gemm.recipes import E4M3, ceil_div, swizzled_offset
 from tilemark.kernels.runtime.bridge import Pointer
@@ -128,7 +128,7 @@ def _side(operand: Operand, row_axis: int) -> Side:
     )
 
 
-def _plan(problem: AnyProblem, device: Device, tiling: Tiling) -> Plan:
+def _plan(problem: AnyProblem, device: Device, tiling: Tiling) -> Prepared:
     sides = [(_side(problem.a, 0), problem.m), (_side(problem.b, 1), problem.n)]
     (left, left_rows), (right, right_rows) = reversed(sides) if tiling.swapped else sides
     launch = device.bind(
@@ -140,14 +140,14 @@ def _plan(problem: AnyProblem, device: Device, tiling: Tiling) -> Plan:
         num_warps=tiling.warps,
         num_stages=tiling.stages,
     )
-    return Plan("dot_scaled", (launch,))
+    return Prepared("dot_scaled", (launch,))
 
 
-def prepare(problem: AnyProblem, device: Device) -> Plan:
+def prepare(problem: AnyProblem, device: Device) -> Prepared:
     return _plan(problem, device, _tilings(problem.m, device)[0])
 
 
-def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Plan]]:
+def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Prepared]]:
     """Plans for problems of one form, once for each tiling that suits their M."""
     for tiling in _tilings(problems[0].m, device):
         yield [_plan(problem, device, tiling) for problem in problems]

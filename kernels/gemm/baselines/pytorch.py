@@ -10,8 +10,7 @@ from typing import Any
 
 from tilemark.kernels.gemm.baselines.cublaslt import unmet_rows
 from tilemark.kernels.gemm.baselines.cublaslt_calls import WORKSPACE_BYTES
-from tilemark.kernels.gemm.baselines.staged import StagedPlan
-from tilemark.kernels.gemm.plan import Plan
+from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand, Problem
 from tilemark.kernels.gemm.recipes import E2M1_PAIR
 from tilemark.kernels.runtime.arrays import Array
@@ -80,7 +79,7 @@ def _side(problem: AnyProblem, operand: Operand, side: str) -> tuple[list[Any], 
     return scales, list(map(int, problem.recipe.scaling_types(side))), list(map(int, problem.recipe.swizzles))
 
 
-def prepare(problem: AnyProblem, device: Device) -> Plan:
+def prepare(problem: AnyProblem, device: Device) -> Prepared:
     """Calls the operators under `torch.nn.functional`'s two functions, because only they can write in place."""
     torch, out = _torch(), _tensor(problem.out)
     operands = _tensor(problem.a.data), _tensor(problem.b.data)
@@ -99,7 +98,7 @@ def prepare(problem: AnyProblem, device: Device) -> Plan:
             with on(stream):
                 torch._scaled_mm_v2(*arguments, bias, *options, out=out)
 
-        return Plan("torch", (dense,))
+        return Prepared("torch", (dense,))
 
     offs = _tensor(problem.offs) if problem.offs else None
     # The grouped operator allocates its result. It is released at once, as a caller's would be, so every call on a
@@ -117,9 +116,9 @@ def prepare(problem: AnyProblem, device: Device) -> Plan:
                 (out if to_out else result).copy_(result if to_out else out)
 
     # Copying `out` in first makes an element that torch does not write keep the value that it had.
-    return StagedPlan("torch", (grouped,), before=(lambda: copy(to_out=False),), after=(lambda: copy(to_out=True),))
+    return Prepared("torch", (grouped,), before=(lambda: copy(to_out=False),), after=(lambda: copy(to_out=True),))
 
 
-def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Plan]]:
+def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Prepared]]:
     """torch chooses its own kernel, so there is one."""
     yield [prepare(problem, device) for problem in problems]

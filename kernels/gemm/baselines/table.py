@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tilemark.kernels.gemm.baselines import bf16, cublaslt, dot_scaled, pytorch
-from tilemark.kernels.gemm.plan import Plan
+from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.runtime.device import Device
 
@@ -17,7 +17,7 @@ class Baseline:
 
     summary: str
     unmet: Callable[[AnyProblem, Device], str | None]
-    settings: Callable[[Sequence[AnyProblem], Device], Iterator[list[Plan]]]
+    settings: Callable[[Sequence[AnyProblem], Device], Iterator[list[Prepared]]]
 
 
 BASELINES = {

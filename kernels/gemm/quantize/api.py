@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilemark.kernels.errors import InvalidArgumentError
-from tilemark.kernels.gemm.plan import Plan
+from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.quantize.launches import Request, bind_passes
 from tilemark.kernels.gemm.quantized import ROUNDINGS, Quantized, allocate, scaling_of
 from tilemark.kernels.gemm.recipes import BF16, E2M1_PAIR, FP16, FP32, RECIPES, Recipe
@@ -55,7 +55,7 @@ def prepare_quantize(
     element_type: Any = None,
     offs: Any = None,
     device: Device | None = None,
-) -> tuple[Quantized, Plan]:
+) -> tuple[Quantized, Prepared]:
     """Set `quantize` up without running it. Each call of the plan quantises what `source` and `offs` then hold.
 
     The plan allocates nothing, so a graph can capture it. `device` is by default the one that holds `source`.
@@ -81,7 +81,7 @@ def prepare_quantize(
     request = Request(matrix, result.operand(), scaling_of(recipe, side), rounding, ends)
     state = new((request.tensor_scales.size, 2), np.dtype(np.int32), zeroed=True) if request.tensor_scales else None
     steps = bind_passes(request, None if state is None else describe(state), owner)
-    return result, Plan("quantize", steps, (source, offs, result, state))
+    return result, Prepared("quantize", steps, (source, offs, result, state))
 
 
 def quantize(

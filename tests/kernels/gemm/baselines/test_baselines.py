@@ -3,7 +3,6 @@ import pytest
 
 from tilemark.kernels.gemm import reference
 from tilemark.kernels.gemm.baselines import cublaslt, dot_scaled
-from tilemark.kernels.gemm.baselines.staged import complete
 from tilemark.kernels.gemm.baselines.table import BASELINES
 from tilemark.kernels.gemm.quantize import prepare_quantize
 from tilemark.kernels.gemm.recipes import BF16, E4M3, E5M2, FP16, FP32, RECIPES
@@ -68,7 +67,7 @@ class Product:
                     plan(stream.ptr)
                     run = stream.end_capture().launch
                 expected = self.draw()
-                complete(plan, run)
+                plan.complete(run)
                 got = self.out.view(np.uint8).get().view(self.out.dtype).astype(np.float64)
                 assert np.linalg.norm(got - expected) < limit * np.linalg.norm(expected)
 
