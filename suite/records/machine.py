@@ -26,14 +26,14 @@ def devices(run: Row) -> list[Row]:
     return [device for device in listed if isinstance(device, dict)] if isinstance(listed, list) else []
 
 
-def hardware(run: Row) -> str:
+def hardware(run: Row, *, counted: bool = True) -> str:
     """The cards by name and count. Ranks that share a card count it once."""
     cards = {
         str(device.get("uuid") or index): str(device["name"])
         for index, device in enumerate(devices(run))
         if device.get("name")
     }
-    if run.get("timing") in ("emulated", "cpu"):
+    if not counted or run.get("timing") in ("emulated", "cpu"):
         names = list(dict.fromkeys(cards.values()))
     else:
         names = [name if count == 1 else f"{count} {TIMES} {name}" for name, count in Counter(cards.values()).items()]

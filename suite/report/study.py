@@ -37,7 +37,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Group:
-    """Cases of one benchmark, timing kind, rank count and setting: one for each run, problem and variant."""
+    """Cases of one benchmark, timing kind, rank count and setting: one for each run, problem and variant.
+
+    `hardware` gives the cards of every run in the report, and `models` the same without their counts.
+    """
 
     benchmark: str
     timing: str
@@ -45,6 +48,7 @@ class Group:
     setting: Axes
     cases: tuple[Case, ...]
     hardware: Mapping[str, str]
+    models: Mapping[str, str]
 
     @property
     def timed(self) -> list[Case]:
@@ -112,10 +116,11 @@ def sort_into_groups(runs: Sequence[Run]) -> list[Group]:
         ).values()
     )
     machines = {run.label: run.hardware for run in runs}
+    models = {run.label: hardware(run.launches[0].run, counted=False) for run in runs}
     groups = group_by(
         cases, lambda case: (case.benchmark, case.timing, case.ranks, case.only(*_SETTING_AXES.get(case.benchmark, ())))
     )
-    return [Group(*key, tuple(members), machines) for key, members in groups.items()]
+    return [Group(*key, tuple(members), machines, models) for key, members in groups.items()]
 
 
 def problems(group: Group) -> dict[Axes, list[Case]]:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from tilemark.suite.records.cases import group_by
 from tilemark.suite.records.labels import axes_label
-from tilemark.suite.report.plots import allreduce, dots, gemm, p2p, tile
+from tilemark.suite.report.plots import allreduce, bars, gemm, p2p, tile
 from tilemark.suite.report.study import Group
 
 
@@ -36,7 +36,7 @@ class _Kind:
 
 
 def _pages_of_each_run(group: Group) -> list[Group]:
-    return [page for run in group.each_run() for page in dots.pages(run)]
+    return [page for run in group.each_run() for page in bars.pages(run, gemm.MOST_ROWS)]
 
 
 _KINDS: Mapping[str, tuple[_Kind, ...]] = {
@@ -52,12 +52,12 @@ _KINDS: Mapping[str, tuple[_Kind, ...]] = {
     ),
     "gemm": (
         _Kind("speedup", gemm.speedups, gemm.has_speedup, _pages_of_each_run),
-        _Kind("throughput", gemm.throughput, bool, dots.pages),
+        _Kind("throughput", gemm.throughput, bool, bars.pages),
         _Kind("roofline", gemm.roofline, gemm.on_roofline, Group.each_run),
         _Kind("error", gemm.error_against_speed, gemm.with_error, Group.each_run),
     ),
 }
-_ANY_BENCHMARK = (_Kind("time", dots.times, bool, dots.pages),)
+_ANY_BENCHMARK = (_Kind("time", bars.times, bool, bars.pages),)
 
 
 def plan_plots(groups: Sequence[Group]) -> list[Plot]:
@@ -85,7 +85,8 @@ def _figures(groups: Sequence[Group]) -> Iterator[tuple[str, str, list[tuple[Gro
             parts = [part for group in members for part in kind.parts(group) if kind.applies(part)]
             yield benchmark, kind.name, [(part, partial(kind.draw, part)) for part in parts]
         if benchmark == "allreduce":
-            families = group_by(members, lambda group: (group.timing, group.setting)).values()
+            runs = [run for group in members for run in group.each_run()]
+            families = group_by(runs, lambda run: (run.timing, run.setting, run.models[run.cases[0].run])).values()
             scaled = [family for family in families if allreduce.scaling_sizes(family)]
             yield benchmark, "scaling", [(family[0], partial(allreduce.scaling, family)) for family in scaled]
 

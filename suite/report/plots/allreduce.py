@@ -10,13 +10,24 @@ from matplotlib.figure import Figure
 
 from tilemark.suite.records.cases import Case, group_by, pool
 from tilemark.suite.records.labels import TIMES, size_label
-from tilemark.suite.report.plots.canvas import Grid, Heading, Key, frame, log_axis, look_of, set_ticks, size_axis
+from tilemark.suite.report.plots.canvas import (
+    Grid,
+    Heading,
+    Key,
+    duration,
+    frame,
+    log_axis,
+    look_of,
+    set_ticks,
+    size_axis,
+)
 from tilemark.suite.report.plots.curves import Measure, curves_of, draw_curve, frame_curves, legend_of
-from tilemark.suite.report.plots.styles import INK, in_legend_order, style_of
+from tilemark.suite.report.plots.styles import INK, WASH, in_legend_order, style_of
 from tilemark.suite.report.study import Group, fastest, speedup
 
-BAND_NOTE = "Lines are medians; bands span the 10th to 90th percentile."
-_LIMIT_LOOK: dict[str, Any] = {"color": "#c9b98a", "linewidth": 3.2, "solid_capstyle": "round", "zorder": 2}
+BAND_NOTE = "Medians, with bands from the 10th to the 90th percentile."
+_LIMIT_LOOK: dict[str, Any] = {"color": "#c9b98a", "linewidth": 2.6, "solid_capstyle": "round", "zorder": 2}
+_TIME_LABEL = "Time per call, lower is better"
 _MOST_SPEEDUP_LABELS = 20
 
 
@@ -35,14 +46,23 @@ def sized(group: Group) -> list[Case]:
 
 def latency(group: Group) -> Figure:
     cases = sized(group)
-    heading = Heading("Allreduce latency", group.describe(), group.caveat, BAND_NOTE)
-    figure, panels = _against_size(heading, cases, time_of, "Time per call (µs), lower is better", rate=False)
-    times = [case.median_us for case in cases]
+    span, note = _time_span(cases)
+    heading = Heading("Allreduce latency", group.describe(), group.caveat, note)
+    figure, panels = _against_size(heading, cases, time_of, _TIME_LABEL, rate=False)
     # At small sizes the limit is far below any real call, and would flatten the curves if it set the axis.
-    limits = [limit for case in cases if (limit := case.number("limit_us")) > min(times) / 2]
+    limits = [limit for case in cases if (limit := case.number("limit_us")) > span[0] / 1.5]
     for panel in panels:
-        log_axis(panel, "y", times + limits, most_ticks=10 if len(panels) == 1 else 5)
+        log_axis(panel, "y", [*span, *limits], duration, 10 if len(panels) == 1 else 5)
     return figure
+
+
+def _time_span(cases: Sequence[Case]) -> tuple[tuple[float, float], str]:
+    """The range of times to show, and the plot's note. Far slower curves start in view, and may then leave it."""
+    curves = curves_of(cases, size_of)
+    slowest = max(map(time_of, cases))
+    leading = max(time_of(case) for curve in curves if curve.bold for case in curve.cases)
+    top = min(slowest, max(4 * leading, *(2 * min(map(time_of, curve.cases)) for curve in curves)))
+    return (min(map(time_of, cases)), top), BAND_NOTE + (" Far slower ones leave the top." if top < slowest else "")
 
 
 def bandwidth(group: Group) -> Figure:
@@ -86,7 +106,7 @@ def has_speedup(group: Group) -> bool:
 def speedups(group: Group) -> Figure:
     """Each of our variants against whichever baseline is fastest at that size, whose marker sits on the line at 1."""
     rivals = {size: cases for size, cases in sorted(group_by(sized(group), size_of).items()) if speedup(cases)}
-    bar = {size: best for size, cases in rivals.items() if (best := fastest(cases, baseline=True))}
+    bar = {size: theirs for size, cases in rivals.items() if (theirs := fastest(cases, baseline=True))}
     best = {size: ratio for size, cases in rivals.items() if (ratio := speedup(cases))}
     ours = [case for cases in rivals.values() for case in cases if not case.baseline]
 
@@ -97,19 +117,19 @@ def speedups(group: Group) -> Figure:
     holders = group_by(in_legend_order(bar.values()), lambda case: case.variant)
     keys = [Key(name, look_of(style_of(cases[0]), line=False)) for name, cases in holders.items()]
     floor = min(1, *best.values()) / 2.5
-    note = BAND_NOTE + (" Much slower variants run off the bottom." if min(map(ratio_of, ours)) < floor else "")
+    note = BAND_NOTE + (" Far slower ones leave the bottom." if min(map(ratio_of, ours)) < floor else "")
     heading = Heading("Allreduce speed-up over the best baseline", group.describe(), group.caveat, note)
     labels = ("Message size", "Best baseline's time / ours, higher is better")
     figure, ((panel, _),) = frame_curves(heading, curves, labels, [Key("Best baseline"), *keys])
     size_axis(panel, list(rivals))
     span = [1, 1.06 * max(best.values()), max(floor, min(map(ratio_of, ours)))]
     log_axis(panel, "y", span, lambda ratio: f"{ratio:g}{TIMES}")
-    panel.axhspan(panel.get_ylim()[0], 1, color="#f4f5f7", zorder=0)
+    panel.axhspan(panel.get_ylim()[0], 1, color=WASH, zorder=0)
     panel.axhline(1, color=INK, linewidth=1, zorder=2)
     for curve in curves:
         draw_curve(panel, curve, size_of, ratio_of, rate=True)
     for cases in holders.values():
-        look = look_of(style_of(cases[0]), line=False) | {"zorder": 5}
+        look = look_of(style_of(cases[0]), line=False, zorder=5)
         panel.plot([size_of(case) for case in cases], [1] * len(cases), **look)
     for size, ratio in list(best.items())[:: math.ceil(len(best) / _MOST_SPEEDUP_LABELS)]:
         text = f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
@@ -119,24 +139,24 @@ def speedups(group: Group) -> Figure:
 
 def scaling_sizes(groups: Sequence[Group]) -> list[float]:
     """The smallest, a middle and the largest of the sizes that were measured at the most rank counts."""
-    counts = group_by((size for group in groups for size in {size_of(case) for case in sized(group)}), float)
+    counts = group_by({(size_of(case), case.ranks) for group in groups for case in sized(group)}, lambda pair: pair[0])
     most = max(map(len, counts.values()), default=0)
     common = sorted(size for size, found in counts.items() if len(found) == most > 1)
     return sorted({common[0], common[len(common) // 2], common[-1]}) if common else []
 
 
 def scaling(groups: Sequence[Group]) -> Figure:
-    """`groups` differ only in their rank counts."""
+    """`groups` differ only in their runs and rank counts."""
     sizes = scaling_sizes(groups)
     everything = replace(groups[0], cases=tuple(case for group in groups for case in sized(group)))
     repeats = group_by(everything.cases, lambda case: (case.variant, case.ranks, size_of(case)))
     cases = [replace(pool(found), run="") for (_, _, size), found in repeats.items() if size in sizes]
     ranks = sorted({case.ranks for case in cases})
     curves = curves_of(cases, lambda case: (case.ranks, size_of(case)))
-    subtitle = everything.describe(f"{ranks[0]} to {ranks[-1]} ranks")
+    subtitle = replace(everything, hardware=everything.models).describe(f"{ranks[0]} to {ranks[-1]} ranks")
     heading = Heading("Allreduce scaling", subtitle, everything.caveat, BAND_NOTE)
     figure, panels = frame(
-        heading, Grid(len(sizes), 3, 8.4 / max(len(sizes), 1.3) - 0.1, 4.2, gap=0.65), legend_of(curves)
+        heading, Grid(len(sizes), 3, 8.4 / max(len(sizes), 1.3) - 0.1, 4.2, gap=0.75), legend_of(curves)
     )
     for panel, size in zip(panels, sizes, strict=True):
         for curve in curves:
@@ -144,6 +164,6 @@ def scaling(groups: Sequence[Group]) -> Figure:
                 draw_curve(panel, replace(curve, cases=at_size), lambda case: case.ranks, time_of, rate=False)
         panel.set(title=size_label(size), xlabel="Ranks", xscale="log")
         set_ticks(panel.xaxis, ranks[:: math.ceil(len(ranks) / 8)], lambda count: f"{count:.0f}")
-        log_axis(panel, "y", [case.median_us for case in cases if size_of(case) == size])
-    panels[0].set_ylabel("Time per call (µs), lower is better")
+        log_axis(panel, "y", [case.median_us for case in cases if size_of(case) == size], duration)
+    panels[0].set_ylabel(_TIME_LABEL)
     return figure

@@ -61,16 +61,17 @@ class Heading:
 
 @dataclass(frozen=True)
 class Grid:
-    """`count` panels of one size. `left`, `below` and `gap` leave room for their labels, `right` for a colour bar."""
+    """`count` panels of one size. `right` leaves room for a colour bar, and the other margins for labels."""
 
     count: int = 1
     columns: int = 1
     width: float = 7.4
     height: float = 4.6
-    left: float = 0.7
+    left: float = 0.8
     below: float = 0.6
     gap: float = 0.3
     right: float = 0.0
+    above: float = 0.3
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def frame(heading: Heading, grid: Grid, legend: Sequence[Key] = ()) -> tuple[Fig
         textwrap.wrap(text, int((width - 2 * _MARGIN) * 13.5)) for text in (heading.subtitle, heading.note)
     )
     top = 0.72 + 0.19 * len(subtitle)
-    above = 0.3 if grid.count > 1 else 0.05
+    above = grid.above
     pitch = above + grid.height + grid.below
     body = max(math.ceil(grid.count / columns) * pitch, _LEGEND_LINE * len(legend) + 0.2)
     height = top + body + 0.17 * len(note) + 0.19 * bool(heading.caveat) + 0.2
@@ -134,7 +135,7 @@ def frame(heading: Heading, grid: Grid, legend: Sequence[Key] = ()) -> tuple[Fig
     return figure, panels
 
 
-def look_of(style: Style, *, bold: bool = True, line: bool = True) -> dict[str, Any]:
+def look_of(style: Style, *, bold: bool = True, line: bool = True, **changes: Any) -> dict[str, Any]:
     """A style as matplotlib's arguments. Bold lines lie over thin ones."""
     return {
         "color": style.colour,
@@ -146,6 +147,7 @@ def look_of(style: Style, *, bold: bool = True, line: bool = True) -> dict[str, 
         "markeredgewidth": 1.1 if style.hollow and bold else 0.6,
         "alpha": 1 if bold else 0.7,
         "zorder": 4 if bold else 3,
+        **changes,
     }
 
 
@@ -157,6 +159,11 @@ def set_ticks(axis: Axis, ticks: Sequence[float], label: Callable[[float], str])
 
 def plain_number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def duration(microseconds: float) -> str:
+    scale, unit = (1e6, "s") if microseconds >= 1e6 else (1e3, "ms") if microseconds >= 1e3 else (1, "µs")
+    return f"{plain_number(microseconds / scale)} {unit}"
 
 
 def log_axis(

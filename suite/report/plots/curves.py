@@ -40,9 +40,10 @@ def curves_of(cases: Sequence[Case], along: Callable[[Case], Any]) -> list[Curve
     """In a crowd, only a variant that is somewhere the best of ours, or the best baseline, is bold."""
     runs = list(dict.fromkeys(case.run for case in cases))
     lines = group_by(in_legend_order(cases), lambda case: (case.variant, case.run))
-    leading = {
+    # `auto` repeats whichever variant it picked, and must not take that one's place.
+    leading = {"auto"} | {
         best.variant
-        for rivals in group_by(cases, along).values()
+        for rivals in group_by((case for case in cases if case.variant != "auto"), along).values()
         for side in (False, True)
         if (best := fastest(rivals, baseline=side))
     }
@@ -82,8 +83,8 @@ def frame_curves(
     runs = {curve.first.run: curve.run_style for curve in curves}
     if len(runs) == 1 or len(curves) <= _CROWD:
         if not all(curve.bold for curve in curves):
-            heading = replace(heading, note=f"{heading.note} Bold: best of ours, or best baseline, at some size.")
-        figure, (panel,) = frame(heading, Grid(), [*legend_of(curves), *extra])
+            heading = replace(heading, note=f"{heading.note} Bold lines lead their side somewhere.")
+        figure, (panel,) = frame(heading, Grid(above=0.05), [*legend_of(curves), *extra])
         panel.set(xlabel=labels[0], ylabel=labels[1])
         return figure, [(panel, curves)]
     variants = list(group_by(curves, lambda curve: curve.first.variant).items())
@@ -116,7 +117,7 @@ def draw_curve(panel: Panel, curve: Curve, x: Measure, y: Measure, *, rate: bool
         look.update(linewidth=1.4, markersize=0.6 * look["markersize"], markeredgewidth=0.7)
     panel.plot(across, up, markevery=math.ceil(len(cases) / _MOST_MARKERS), **look)
     low, high = zip(*(band(case, value, rate=rate) for case, value in zip(cases, up, strict=True)), strict=True)
-    alpha = 0.16 if curve.bold else 0.07
+    alpha = 0.16 if curve.bold else 0.05
     panel.fill_between(
         across, low, high, color=curve.style.colour, alpha=alpha, linewidth=0, rasterized=len(cases) > 500
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from statistics import median
+from typing import Any
 
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
@@ -11,31 +12,28 @@ from matplotlib.figure import Figure
 from tilemark.suite.records import Axes
 from tilemark.suite.records.cases import Case, group_by
 from tilemark.suite.records.labels import TIMES, axes_label, number_label, printable
+from tilemark.suite.report.plots.bars import bar_plot, problem_of, recipe_of
 from tilemark.suite.report.plots.canvas import Grid, Heading, Key, frame, log_axis, look_of, text_width
 from tilemark.suite.report.plots.curves import curves_of, legend_of
-from tilemark.suite.report.plots.dots import dot_plot, row_of
 from tilemark.suite.report.plots.heat import draw_cells
-from tilemark.suite.report.plots.styles import BLUE, HUES, INK, MARKERS, MUTED, STYLES, VERMILION, Style
+from tilemark.suite.report.plots.styles import BLUE, INK, MUTED, RECIPE_STYLES, VERMILION, style_from_name
 from tilemark.suite.report.study import Group, fastest, speedup
 
 # The baseline that skips quantising: it competes under every recipe, and is an instance of none.
 _UNQUANTISED = "bf16"
+MOST_ROWS = 32
 _MOST_RECIPES = 12
 _MOST_ROOFS = 4
 
 
-def _recipe(case: Case) -> str:
-    return printable(case.fields.get("recipe", ""), 30)
-
-
 def throughput(group: Group) -> Figure:
-    return dot_plot(
+    return bar_plot(
         group, f"Scaled GEMM throughput by shape (M{TIMES}N{TIMES}K)", "tflops", "TFLOP/s, higher is better", rate=True
     )
 
 
 def _speedups(group: Group) -> Mapping[tuple[Axes, str], float]:
-    contests = group_by(group.timed, lambda case: (row_of(case), _recipe(case)))
+    contests = group_by(group.timed, lambda case: (problem_of(case), recipe_of(case)))
     return {key: ratio for key, rivals in contests.items() if (ratio := speedup(rivals))}
 
 
@@ -48,7 +46,9 @@ def speedups(group: Group) -> Figure:
     rows = {row: printable(axes_label(row), 64) for row, _ in cells}
     recipes = list(dict.fromkeys(recipe for _, recipe in cells))[:_MOST_RECIPES]
     columns = {recipe: recipe.replace("_", "\n") for recipe in recipes}
-    grid = Grid(1, 1, max(3.0, 0.85 * len(columns)), 0.36 * len(rows), text_width(list(rows.values())) + 0.1, 0.7)
+    grid = Grid(
+        1, 1, max(3.0, 0.85 * len(columns)), 0.36 * len(rows), text_width(list(rows.values())) + 0.1, 0.7, above=0.05
+    )
     note = (
         "The best baseline's time over that of our best variant, with bf16 among the baselines. Blue: ours is faster."
     )
@@ -72,7 +72,9 @@ def roofline(group: Group) -> Figure:
     curves = curves_of(cases, lambda case: case.axes)
     note = "A marker for each shape, recipe and variant. The slope is the measured copy rate; the flats are the peaks."
     figure, (panel,) = frame(
-        Heading("Scaled GEMM roofline", group.describe(), group.caveat, note), Grid(), legend_of(curves, line=False)
+        Heading("Scaled GEMM roofline", group.describe(), group.caveat, note),
+        Grid(above=0.05),
+        legend_of(curves, line=False),
     )
     terabytes = median(case.number("copy_gbps") for case in cases) / 1000
     peaks = _distinct([case.number("peak_tflops") for case in cases])[:_MOST_ROOFS]
@@ -100,7 +102,8 @@ def roofline(group: Group) -> Figure:
     )
     for curve in curves:
         x, y = ([case.number(name) for case in curve.cases] for name in ("intensity", "tflops"))
-        panel.plot(x, y, rasterized=len(x) > 500, **look_of(curve.style, line=False) | {"alpha": 0.85})
+        look: dict[str, Any] = {"markerfacecolor": "none", "zorder": 3} if curve.style.hollow else {"alpha": 0.85}
+        panel.plot(x, y, rasterized=len(x) > 500, **look_of(curve.style, line=False, **look))
     panel.set(xlabel="Arithmetic intensity (FLOP per byte)", ylabel="TFLOP/s")
     return figure
 
@@ -120,20 +123,20 @@ def with_error(group: Group) -> list[Case]:
 
 def error_against_speed(group: Group) -> Figure:
     """Each recipe's fastest variant, on the least and the most work among the shapes that ran the most recipes."""
-    shapes = group_by(with_error(group), row_of)
-    most = max(len({_recipe(case) for case in cases}) for cases in shapes.values())
-    full = [row for row, cases in shapes.items() if len({_recipe(case) for case in cases}) == most]
+    shapes = group_by(with_error(group), problem_of)
+    most = max(len({recipe_of(case) for case in cases}) for cases in shapes.values())
+    full = [row for row, cases in shapes.items() if len({recipe_of(case) for case in cases}) == most]
     full.sort(key=lambda row: shapes[row][0].number("tflops") * shapes[row][0].median_us)
     chosen = list(dict.fromkeys((full[0], full[-1])))
 
     def name_of(case: Case) -> str:
-        return _UNQUANTISED if case.variant == _UNQUANTISED else _recipe(case)
+        return _UNQUANTISED if case.variant == _UNQUANTISED else recipe_of(case)
 
-    names = sorted({name_of(case) for row in chosen for case in shapes[row]}, key=lambda name: name == _UNQUANTISED)
-    styles = {
-        name: Style(HUES[index % len(HUES)], MARKERS[index % len(MARKERS)]) for index, name in enumerate(sorted(names))
+    present = {name_of(case) for row in chosen for case in shapes[row]}
+    styles = {**RECIPE_STYLES, **{name: style_from_name(name) for name in sorted(present - RECIPE_STYLES.keys())}}
+    looks = {
+        name: look_of(style, line=False, markersize=8.5, alpha=0.9) for name, style in styles.items() if name in present
     }
-    looks = {name: look_of(STYLES.get(name, styles[name]), line=False) | {"markersize": 8.5} for name in sorted(names)}
     note = "Each recipe's fastest variant. Error is against the unquantised product. Lower right is best."
     heading = Heading("Scaled GEMM error against speed", group.describe(), group.caveat, note)
     grid = Grid(len(chosen), 2, 7.4 if len(chosen) == 1 else 4.0, 4.0, gap=0.65)

@@ -12,7 +12,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from tilemark.suite.report.plots.canvas import plain_number, set_ticks
-from tilemark.suite.report.plots.styles import INK
+from tilemark.suite.report.plots.styles import INK, WASH
 
 COLOUR_BAR_ROOM = 1.05
 MOST_LABELLED = 16
@@ -39,7 +39,7 @@ def draw_cells(
     colours = scale.to_rgba(np.ma.masked_invalid(values))
     edges = 1.2 if max(values.shape) <= 2 * MOST_LABELLED else 0
     panel.pcolormesh(colours, edgecolors="white", linewidth=edges, rasterized=not edges)
-    panel.set(ylim=(len(rows), 0), facecolor="#f4f5f7")
+    panel.set(ylim=(len(rows), 0), facecolor=WASH)
     panel.spines[:].set_visible(False)
     for axis, names in ((panel.xaxis, list(columns.values())), (panel.yaxis, list(rows.values()))):
         step = math.ceil(len(names) / (MOST_LABELLED if axis is panel.xaxis or not label else 4 * MOST_LABELLED))

@@ -13,6 +13,7 @@ from tilemark.suite.records.cases import Case
 INK = "#1c2330"
 MUTED = "#5d6675"
 GRID = "#e6e9ee"
+WASH = "#f4f5f7"
 
 BLUE = "#0072b2"
 SKY = "#56b4e9"
@@ -77,16 +78,30 @@ STYLES: Mapping[str, Style] = {
     "dot_scaled": _baseline("#777777", "^"),
     "bf16": _baseline("#999999", "D"),
 }
+RECIPE_STYLES: Mapping[str, Style] = {
+    "tensorwise": Style(BLUE, "o"),
+    "rowwise": Style(SKY, "s"),
+    "block_128x128_1x128": Style(GREEN, "<"),
+    "block_1x128_128x128": Style(GREEN, ">"),
+    "block_1x128_1x128": Style(OLIVE, "^"),
+    "mxfp8": Style(INDIGO, "P"),
+    "nvfp4": Style(VERMILION, "D"),
+    "nvfp4_single_scale": Style(ORANGE, "d"),
+    "mxfp4": Style(WINE, "X"),
+    "bf16": STYLES["bf16"],
+}
 _ORDER = {name: index for index, name in enumerate(STYLES)}
 
 
 def style_of(case: Case) -> Style:
-    """The variant's entry in the table, or else a style that depends on its name alone."""
-    if case.variant in STYLES:
-        return STYLES[case.variant]
-    marker, hue = divmod(zlib.crc32(ascii(case.variant).encode()), len(HUES))
+    return STYLES.get(case.variant) or style_from_name(case.variant, case.baseline)
+
+
+def style_from_name(name: str, baseline: bool = False) -> Style:
+    """A style for a name that no table has, the same in every process."""
+    marker, hue = divmod(zlib.crc32(ascii(name).encode()), len(HUES))
     shape = MARKERS[marker % len(MARKERS)]
-    return _baseline("#606060", shape) if case.baseline else Style(HUES[hue], shape)
+    return _baseline("#606060", shape) if baseline else Style(HUES[hue], shape)
 
 
 def in_legend_order(cases: Iterable[Case]) -> list[Case]:

@@ -33,14 +33,16 @@ def heat_map(group: Group) -> Figure:
     across = len(variants) if len(variants) > 1 else len(layouts)
     width = min(max(2.1, 0.52 * len(columns)), 4.2)
     height = min(max(1.2, 0.36 * len(rows)), 3.0)
-    grid = Grid(len(layouts) * len(variants), across, width, height, gap=0.18, right=COLOUR_BAR_ROOM, below=0.62)
+    grid = Grid(
+        len(layouts) * len(variants), across, width, height, gap=0.18, right=COLOUR_BAR_ROOM, below=0.5, above=0.45
+    )
     note = "Algorithm bandwidth: the tile's bytes over the median time. Darker is faster."
     figure, panels = frame(Heading("Tile collectives by shape", group.describe(), group.caveat, note), grid)
     for index, (panel, key) in enumerate(zip(panels, ((a, b) for a in layouts for b in variants), strict=True)):
         cells = {(case.fields["rows"], case.fields["columns"]): case.number("algbw_gbps") for case in maps.get(key, ())}
         draw_cells(panel, cells, rows, columns, scale, number_label if labelled else None)
-        panel.set_title(printable(key[1], 24), size=9)
-        panel.set_xlabel(f"columns, {printable(key[0], 20)}", size=8.5)
+        panel.set_title(f"{printable(key[1], 24)}\n{printable(key[0], 24)}", size=9)
+        panel.set_xlabel("columns" if index + across >= len(panels) else "", size=8.5)
         panel.set_ylabel("" if index % across else "rows", size=8.5)
         panel.tick_params(labelleft=index % across == 0)
         panel.tick_params(axis="x", labelrotation=0 if labelled else 90)

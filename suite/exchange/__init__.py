@@ -1,0 +1,1 @@
+"""Results into and out of other tools' formats."""
