@@ -3,7 +3,6 @@
 Each imports what it needs when it runs, so that `tilemark --help` stays quick.
 """
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -83,7 +82,8 @@ def compare(
         against_log=against_log,
         variant=variant,
     )
-    print_summary(comparison, Console(width=None if sys.stdout.isatty() else 160, highlight=False), everything)
+    with _output(None) as file:
+        print_summary(comparison, Console(file=file, width=None if file.isatty() else 160, highlight=False), everything)
     if out is not None:
         from tilemark.suite.compare.plot import draw_comparison
         from tilemark.suite.report.plots.canvas import save
@@ -133,28 +133,38 @@ def export(
     ] = None,
 ) -> None:
     """Write results as CSV, or as the table that nccl-tests prints."""
-    from tilemark.suite.exchange.exporting import CsvExport, nccl_tests_text
+    from tilemark.suite.exchange.exporting import nccl_tests_text, survey, write_csv
     from tilemark.suite.records import find_results
+    from tilemark.suite.records.cases import read_cases
+    from tilemark.suite.records.machine import notes
 
     paths = find_results(directory)
     if form is ExportFormat.NCCL_TESTS:
-        text = nccl_tests_text(paths, variant, memory)
+        runs = [read_cases(path) for path in paths]
+        text, remarks = nccl_tests_text(runs, variant, memory), list(map(notes, runs))
         with _output(out) as file:
             file.write(text)
     elif variant or memory:
         raise UsageError("--variant and --memory go with --format nccl-tests; CSV holds every case")
     else:
-        table = CsvExport(paths)
+        headers, columns = survey(paths)
+        remarks = list(map(notes, headers))
         with _output(out) as file:
-            table.write(file)
+            write_csv(headers, columns, file)
+    for path, found in zip(paths, remarks, strict=True):
+        for note in found:
+            typer.echo(f"{path}: {note}", err=True)
 
 
 @contextmanager
 def _output(path: Path | None) -> Iterator[TextIO]:
+    """A new file, or standard output, in UTF-8 whatever the locale."""
     from tilemark.suite.records import writing_to
 
     if path is None:
-        yield sys.stdout
+        stream = typer.get_text_stream("stdout", encoding="utf-8")
+        yield stream
+        stream.flush()
         return
     with writing_to(path), path.open("x", encoding="utf-8", newline="") as file:
         yield file

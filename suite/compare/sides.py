@@ -57,14 +57,15 @@ def read_side(where: Path) -> Side:
 
 
 def _record(history: History, case: Case) -> None:
-    reason = printable(case.fields.get("reason") or "no reason given", 200)
     if case.median_us:
         history.timing = case.timing
         history.launches.append(Launch(case.median_us, case.error))
-    elif case.status in FAILED:
-        history.fault = history.fault or f"{case.status}: {reason}"
+        return
+    outcome = printable(f"{case.status}: {case.fields.get('reason') or 'no reason given'}", 200)
+    if case.status in FAILED:
+        history.fault = history.fault or outcome
     else:
-        history.skip = history.skip or f"{printable(case.status, 20)}: {reason}"
+        history.skip = history.skip or outcome
 
 
 def _conditions(cases: Sequence[Case]) -> dict[str, str]:

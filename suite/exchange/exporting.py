@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean
@@ -11,7 +12,7 @@ from typing import Any, TextIO
 from tilemark.suite.errors import UsageError
 from tilemark.suite.exchange.logged import DTYPES, element_bytes
 from tilemark.suite.records import Results, Row, digest_results
-from tilemark.suite.records.cases import FAILED, Case, group_by, read_cases
+from tilemark.suite.records.cases import FAILED, Case, group_by
 from tilemark.suite.records.labels import TIMING_CAVEATS, list_label, printable
 from tilemark.suite.records.machine import devices, hardware
 
@@ -22,26 +23,26 @@ _LEAD = "{:>12}  {:>12}  {:>8}  {:>6}  {:>6}"
 _HALF = "  {:>9}  {:>7}  {:>7}  {:>6}"
 
 
-class CsvExport:
-    """Every case of some runs, a row each. The files are read twice, so that no more than a row is held."""
+def survey(paths: Sequence[Path]) -> tuple[list[Results[None]], list[str]]:
+    """The runs without their cases, and the CSV columns that those need."""
+    names: dict[str, None] = {}
+    runs = [digest_results(path, lambda case: names.update(dict.fromkeys(case))) for path in paths]
+    middle = [name for name in names if name not in ("kind", *_FIRST_COLUMNS, *_LAST_COLUMNS)]
+    return runs, [*_FIRST_COLUMNS, *middle, *_LAST_COLUMNS]
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        names: dict[str, None] = {}
-        self._runs = [digest_results(path, lambda case: names.update(dict.fromkeys(case))) for path in paths]
-        middle = [name for name in names if name not in ("kind", *_FIRST_COLUMNS, *_LAST_COLUMNS)]
-        self._columns = [*_FIRST_COLUMNS, *middle, *_LAST_COLUMNS]
 
-    def write(self, file: TextIO) -> None:
-        writer = csv.writer(file)
-        writer.writerow(map(_cell, self._columns))
-        for results in self._runs:
-            shared = {"run": results.path.resolve().parent.name, "hardware": hardware(results.run)}
+def write_csv(runs: Sequence[Results[None]], columns: Sequence[str], file: TextIO) -> None:
+    """A row for each case. The runs are read again, so that one case at a time is in memory."""
+    writer = csv.writer(file)
+    writer.writerow(map(_cell, columns))
 
-            def write_row(case: Row, shared: Row = shared) -> None:
-                row = {**shared, "timing_note": TIMING_CAVEATS.get(case["timing"]), **case}
-                writer.writerow(_cell(row.get(name)) for name in self._columns)
+    def write_row(shared: Row, case: Row) -> None:
+        row = {**shared, "timing_note": TIMING_CAVEATS.get(case["timing"]), **case}
+        writer.writerow(_cell(row.get(name)) for name in columns)
 
-            digest_results(results.path, write_row)
+    for results in runs:
+        shared = {"run": results.path.resolve().parent.name, "hardware": hardware(results.run)}
+        digest_results(results.path, partial(write_row, shared))
 
 
 def _cell(value: Any) -> str:
@@ -54,9 +55,8 @@ def _cell(value: Any) -> str:
     return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def nccl_tests_text(paths: Sequence[Path], variant: str | None, memory: str | None) -> str:
+def nccl_tests_text(runs: Sequence[Results[Case]], variant: str | None, memory: str | None) -> str:
     """One variant's allreduce cases, as a whole nccl-tests log for each run."""
-    runs = [read_cases(path) for path in paths]
     cases = [case for results in runs for case in results.cases if _is_tabled(case)]
     if not cases:
         raise UsageError("the results hold no allreduce cases that ran; --format csv gives the others")

@@ -49,7 +49,8 @@ def read_log(path: Path, ranks: int | None = None) -> list[LoggedRun]:
 
 
 def _bare(line: str) -> str:
-    return _PREFIX.sub("", _COLOUR.sub("", line[:_LONGEST_TABLE_LINE]), count=1).strip()
+    spaced = " ".join(_COLOUR.sub("", line[:_LONGEST_TABLE_LINE]).split()) + " "
+    return _PREFIX.sub("", spaced, count=1).strip()
 
 
 def store_runs(runs: Sequence[LoggedRun], log: Path, out: Path, variant: str | None = None) -> list[Path]:

@@ -9,6 +9,9 @@ from tilemark.suite.records.cases import Case, group_by, pool, read_cases
 from tilemark.suite.records.labels import TIMING_CAVEATS, axes_label, count_label, list_label, printable
 from tilemark.suite.records.machine import facts, hardware
 
+# The variant that runs whichever other one suits the problem.
+AUTO = "auto"
+
 # The axes that stay fixed within one plot or table. The others vary along it.
 _SETTING_AXES: Mapping[str, tuple[str, ...]] = {
     "allreduce": ("dtype", "op", "in_place", "memory"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tilemark.suite.records import Axes
 from tilemark.suite.records.cases import Case
-from tilemark.suite.report.study import Group, fastest, problems, speedup
+from tilemark.suite.report.study import AUTO, Group, fastest, problems, speedup
 
 # Two medians are tied when they are this close, or within two standard errors of their difference.
 TIE = 0.02
@@ -47,7 +47,8 @@ def stretches(group: Group) -> list[Stretch]:
     for position, rivals in problems(group).items():
         leading = leaders(rivals)
         lasting = [name for name in joined[-1][0] if name in leading] if joined else []
-        if lasting and group.benchmark == "allreduce":
+        # `auto` follows the leader from size to size, so it alone does not hold a range together.
+        if (set(lasting) - {AUTO} or lasting == leading != []) and group.benchmark == "allreduce":
             joined[-1][0][:] = lasting
             joined[-1][1][position] = rivals
         elif leading:

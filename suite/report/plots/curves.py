@@ -13,9 +13,10 @@ from tilemark.suite.records.cases import Case, group_by
 from tilemark.suite.records.labels import printable
 from tilemark.suite.report.plots.canvas import Grid, Heading, Key, frame, look_of
 from tilemark.suite.report.plots.styles import INK, RUN_DASHES, Style, in_legend_order, style_of
-from tilemark.suite.report.study import fastest
+from tilemark.suite.report.study import AUTO, fastest
 
 _CROWD = 8
+_MOST_CURVES = 36
 _MOST_PANELS = 24
 _MOST_MARKERS = 40
 
@@ -41,9 +42,9 @@ def curves_of(cases: Sequence[Case], along: Callable[[Case], Any]) -> list[Curve
     runs = list(dict.fromkeys(case.run for case in cases))
     lines = group_by(in_legend_order(cases), lambda case: (case.variant, case.run))
     # `auto` repeats whichever variant it picked, and must not take that one's place.
-    leading = {"auto"} | {
+    leading = {AUTO} | {
         best.variant
-        for rivals in group_by((case for case in cases if case.variant != "auto"), along).values()
+        for rivals in group_by((case for case in cases if case.variant != AUTO), along).values()
         for side in (False, True)
         if (best := fastest(rivals, baseline=side))
     }
@@ -84,6 +85,10 @@ def frame_curves(
     if len(runs) == 1 or len(curves) <= _CROWD:
         if not all(curve.bold for curve in curves):
             heading = replace(heading, note=f"{heading.note} Bold lines lead their side somewhere.")
+        if len(curves) > _MOST_CURVES:
+            heading = replace(heading, note=f"{heading.note} {_MOST_CURVES} of {len(curves):,} variants.")
+            kept = {id(curve) for curve in sorted(curves, key=lambda curve: not curve.bold)[:_MOST_CURVES]}
+            curves = [curve for curve in curves if id(curve) in kept]
         figure, (panel,) = frame(heading, Grid(above=0.05), [*legend_of(curves), *extra])
         panel.set(xlabel=labels[0], ylabel=labels[1])
         return figure, [(panel, curves)]

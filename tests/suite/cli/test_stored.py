@@ -63,6 +63,13 @@ def test_export_overwrites_nothing(tilemark, tmp_path):
     assert (tmp_path / "run" / "results.jsonl").read_bytes() == before
 
 
+@pytest.mark.parametrize("form", ["csv", "nccl-tests"])
+def test_export_says_that_a_run_was_cut_short(tilemark, tmp_path, form):
+    path = store(tmp_path / "run", sweep(["ring"])) / "results.jsonl"
+    path.write_text(path.read_text()[:-9])
+    assert "cut short" in tilemark(f"export run --format {form}").stderr
+
+
 def imported_by(statement):
     script = f"import sys\n{statement}\nprint(*sys.modules)"
     return subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()

@@ -9,13 +9,18 @@ from hypothesis import strategies as st
 
 from tests.suite.stored_runs import allreduce, gemms, store, sweep, timed, untimed
 from tilemark.suite.errors import UsageError
-from tilemark.suite.exchange.exporting import CsvExport, nccl_tests_text
+from tilemark.suite.exchange.exporting import nccl_tests_text, survey, write_csv
 from tilemark.suite.exchange.importing import read_log
+from tilemark.suite.records.cases import read_cases
+
+
+def table_of(folders, variant, memory):
+    return nccl_tests_text([read_cases(folder) for folder in folders], variant, memory)
 
 
 def as_csv(folder):
     text = io.StringIO(newline="")
-    CsvExport([folder / "results.jsonl"]).write(text)
+    write_csv(*survey([folder]), text)
     return list(csv.DictReader(io.StringIO(text.getvalue(), newline="")))
 
 
@@ -38,7 +43,7 @@ def test_csv_text_never_becomes_a_formula(tmp_path, text):
 
 def test_the_table_is_what_parsers_of_nccl_tests_expect(tmp_path):
     cases = sweep(["ring"], scale=1e7, timing="shared-gpu") + sweep(["ring"], in_place=True, timing="shared-gpu")
-    text = nccl_tests_text([store(tmp_path, cases)], None, None)
+    text = table_of([store(tmp_path, cases)], None, None)
     lines = text.splitlines()
     rows = [line.split() for line in lines if not line.startswith("#")]
     assert [(len(row), int(row[0]), *row[2:5]) for row in rows] == [
@@ -71,7 +76,7 @@ def test_export_then_import_gives_the_same_figures(tmp_path_factory, table, rank
         key: allreduce("ring", 4 * key[2], time, dtype=key[0], op=key[1], in_place=key[3], status=status, ranks=ranks)
         for key, (time, status) in table.items()
     }
-    (folder / "log").write_text(nccl_tests_text([store(folder, list(cases.values()))], None, None))
+    (folder / "log").write_text(table_of([store(folder, list(cases.values()))], None, None))
     (run,) = read_log(folder / "log")
     assert (run.variant, run.ranks, len(run.cases)) == ("ring", ranks, len(cases))
     for back in run.cases:
@@ -83,7 +88,7 @@ def test_export_then_import_gives_the_same_figures(tmp_path_factory, table, rank
 
 def test_an_error_fails_the_footer(tmp_path):
     cases = sweep(["ring"])
-    text = nccl_tests_text([store(tmp_path, [*cases[1:], untimed(cases[0], "error", "hang")])], None, None)
+    text = table_of([store(tmp_path, [*cases[1:], untimed(cases[0], "error", "hang")])], None, None)
     assert "Out of bounds values : 1 FAILED" in text
 
 
@@ -95,7 +100,7 @@ def test_a_table_holds_one_series(tmp_path):
         ("nccl", "--memory from"),
     ):
         with pytest.raises(UsageError, match=message):
-            nccl_tests_text(paths, variant, None)
-    assert " 16.003 " in nccl_tests_text(paths, "nccl", "ordinary")
+            table_of(paths, variant, None)
+    assert " 16.003 " in table_of(paths, "nccl", "ordinary")
     with pytest.raises(UsageError, match="no allreduce cases"):
-        nccl_tests_text([store(tmp_path / "gemm", gemms())], None, None)
+        table_of([store(tmp_path / "gemm", gemms())], None, None)

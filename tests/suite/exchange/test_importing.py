@@ -74,6 +74,7 @@ FORMS = {
     "tagged output": prefixed("[1,0]<stdout>:"),
     "timestamps and colour": prefixed("2026-03-01T10:00:00.123Z \x1b[32m"),
     "saved on Windows": "\ufeff" + LOG.replace("\n", "\r\n\r\n"),
+    "pasted from a page": LOG.replace(" ", "\N{NO-BREAK SPACE}"),
     "no marks": re.sub("^#", "", LOG, flags=re.MULTILINE),
     "no banner or footer": HEADER + ROWS,
     "rows alone": ROWS,

@@ -83,7 +83,11 @@ def test_winners_join_into_ranges_and_keep_their_ties(tmp_path):
         ([size for ((_, size),) in stretch.positions], stretch.winners, stretch.speedups)
         for stretch in stretches(group)
     ]
-    assert found == [([8, 16, 32], ("auto",), (2, 4, 1.2)), ([64], ("nccl",), (0.5,))]
+    assert found == [
+        ([8, 16], ("ring", "auto"), (2, 4)),
+        ([32], ("auto", "low_latency"), (1.2,)),
+        ([64], ("nccl",), (0.5,)),
+    ]
 
 
 @pytest.mark.parametrize(("spread", "winners"), [(0.01, ("ring",)), (0.2, ("ring", "auto"))])
