@@ -36,11 +36,6 @@ class LoggedRun:
     devices: list[dict[str, Any]] = field(default_factory=list)
 
 
-def bus_factor(ranks: int) -> float:
-    """An allreduce's bus bandwidth over its algorithm bandwidth."""
-    return 2 * (ranks - 1) / ranks
-
-
 def element_bytes(dtype: str) -> int:
     """The width of a type, by either of its names."""
     bits = re.search(r"64|32|16|8", DTYPES.get(dtype, dtype))

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tilemark.suite.exchange.logged import DTYPES, Lines, LoggedRun, bus_factor, element_bytes
+from tilemark.suite.exchange.logged import DTYPES, Lines, LoggedRun, element_bytes
 from tilemark.suite.exchange.nccl_table import Half, TableRow, bus_factor_range, read_header, read_rows
+from tilemark.suite.records import bus_factor
 from tilemark.suite.records.labels import TIMING_CAVEATS
 
 _DEVICE = re.compile(

@@ -118,6 +118,7 @@ def _before_debug_message(text: str, hosts: Collection[str]) -> tuple[list[str],
 
 def _read_row(columns: Columns, number: int, words: Sequence[str]) -> TableRow | None:
     lead = dict(zip(columns.lead, words, strict=False))
+    size, count = int(words[0]), int(words[1])
     halves: list[Half] = []
     for index in range(2):
         start = len(columns.lead) + index * len(columns.half)
@@ -129,14 +130,11 @@ def _read_row(columns: Columns, number: int, words: Sequence[str]) -> TableRow |
             break
         time, algbw, busbw = map(Decimal, figures)
         half = Half(float(time * columns.microseconds), algbw, busbw, kind, check)
-        if not _is_consistent(
-            int(lead["size"]), time * columns.microseconds, _rounding(time) * columns.microseconds, algbw
-        ):
+        if not _is_consistent(size, time * columns.microseconds, _rounding(time) * columns.microseconds, algbw):
             break
         halves.append(half)
     if not halves:
         return None
-    size, count = int(lead["size"]), int(lead["count"])
     return TableRow(number, size, count, lead["type"], lead.get("redop", "none"), lead.get("root", "-1"), tuple(halves))
 
 

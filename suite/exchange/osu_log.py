@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tilemark.suite.exchange.logged import DTYPES, Lines, LoggedRun, bus_factor
+from tilemark.suite.exchange.logged import DTYPES, Lines, LoggedRun
+from tilemark.suite.records import bus_factor
 
 _TITLE = re.compile(r"#? *OSU (?P<library>MPI|NCCL|XCCL)\S* (?P<test>.+?) Test(?: v(?P<version>\S+))?")
 _COLUMN = re.compile(r"Size|(?:\w+ )?(?:Tail Lat|Latency) ?\(us\)|\S+")

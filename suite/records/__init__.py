@@ -64,6 +64,11 @@ def identity(case: Row) -> Identity:
     return case["benchmark"], axes(case), case["variant"]
 
 
+def bus_factor(ranks: int) -> float:
+    """An allreduce's `busbw_gbps` over its `algbw_gbps`: each rank of a ring sends this many times the message."""
+    return 2 * (ranks - 1) / ranks
+
+
 @contextmanager
 def writing_to(place: Path | str) -> Iterator[None]:
     """Report a failure to write as a fault in the user's choice of `place`."""

@@ -48,6 +48,8 @@ def facts(run: Row) -> dict[str, str]:
         if values:
             found[name] = "; ".join(dict.fromkeys(values))
     found.update(_flatten("tilemark", run.get("tilemark")))
+    if isinstance(run.get("plan"), dict):
+        found.update(_flatten("settings", run["plan"].get("settings")))
     for section, prefix in (("versions", ""), ("topology", "topology"), ("environment", "$")):
         found.update(_flatten(prefix, run.get(section)))
     return {printable(name, 120): printable(text, 600) for name, text in found.items()}

@@ -72,11 +72,12 @@ class Group:
     def describe(self, ranks: str = "") -> str:
         """The hardware, the ranks, the timing kind and the setting."""
         runs = self.runs
+        is_eager = all(case.fields.get("mode") == "eager" for case in self.timed) and bool(self.timed)
         parts = (
             runs[0] if len(runs) == 1 and len(self.hardware) > 1 else "",
             list_label(list(dict.fromkeys(self.hardware[run] for run in runs)), 2),
             ranks or count_label(self.ranks, "rank"),
-            f"{self.timing} timing",
+            f"{self.timing} timing" + (", eager" if is_eager and self.timing.endswith("gpu") else ""),
             axes_label(self.setting),
         )
         return printable("  ·  ".join(filter(None, parts)), 300)
