@@ -86,7 +86,7 @@ def _round_fraction(bits: tl.tensor, kept: tl.constexpr) -> tl.tensor:
 @triton.jit
 def nvfp4_scale(largest: tl.tensor, overall: tl.tensor) -> tl.tensor:
     """Return the e4m3 byte of a block's scale, what to divide its values by, and whether they are all finite."""
-    wanted = tl.div_rn(as_float(largest), 6.0 * overall)
+    wanted = divide(as_float(largest), 6.0 * overall)
     rounded = _round_fraction(as_bits(tl.minimum(tl.maximum(wanted, _SMALLEST_NVFP4_SCALE), 448.0)), 3)
     finite = tl.maximum(largest, magnitude(overall)) < INFINITY_BITS
     divisor = as_float(tl.maximum(as_bits(as_float(rounded << 20) * overall), 1))
@@ -111,9 +111,9 @@ def fp8_codes(values: tl.tensor, limit: tl.constexpr) -> tl.tensor:
 @triton.jit
 def e2m1_words(values: tl.tensor) -> tl.tensor:
     """Pack the last axis, which holds eight values, into one word of e2m1 codes. They saturate."""
-    # Against the magnitude, the code is the lowest of four straight lines, each of which is rounded only once.
-    size = tl.abs(values)
+    # Against the magnitude, the code is the lowest of three straight lines, each of which is rounded only once.
+    size = tl.minimum(tl.abs(values), 6.0)
     low = tl.minimum(as_bits(size * 2.0 + _ROUNDER), as_bits(size + (_ROUNDER + 2.0)))
-    code = tl.minimum(tl.minimum(low, as_bits(size * 0.5 + (_ROUNDER + 4.0))), _ROUNDER_BITS + 7) - _ROUNDER_BITS
-    signed = code + ((as_bits(values) >> 28) & 8)
-    return tl.sum(signed << (4 * tl.arange(0, 8)), axis=-1)
+    signed = tl.minimum(low, as_bits(size * 0.5 + (_ROUNDER + 4.0))) | ((as_bits(values) >> 28) & 8)
+    # The rounder's bits are taken out once a word. From the third place on, they are shifted out.
+    return tl.sum(signed << (4 * tl.arange(0, 8)), axis=-1) - (_ROUNDER_BITS * 0x11 % 2**32 - 2**32)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import triton
 
+from tilemark.kernels.gemm.launch_order import overlapping
 from tilemark.kernels.gemm.problem import Operand
 from tilemark.kernels.gemm.quantize import passes
 from tilemark.kernels.gemm.quantized import largest_value, padded_rows
@@ -79,7 +80,9 @@ def bind_passes(request: Request, state: Array | None, device: Device) -> tuple[
     groups = (offs.pointer(), offs.size) if offs else (None, 0)
 
     def bind(kernel: Any, grid: tuple[int, int], tile: Tile, *arguments: Any) -> Launch:
-        return device.bind(kernel, grid, matrices, rows, *arguments, tile.rows, tile.k, num_warps=tile.warps)
+        return device.bind(
+            kernel, grid, matrices, rows, *arguments, tile.rows, tile.k, num_warps=tile.warps, **overlapping(device)
+        )
 
     def count(tile: Tile, rows: int) -> int:
         return ceil_div(rows, tile.rows) * ceil_div(k, tile.k)

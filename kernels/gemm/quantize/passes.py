@@ -5,6 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from tilemark.kernels.gemm.launch_order import follow_previous_kernel
 from tilemark.kernels.gemm.quantize.arithmetic import (
     INFINITY_BITS,
     divide,
@@ -87,6 +88,7 @@ def tensor_scale(
     tile_k: tl.constexpr,
 ) -> None:
     """Write one scale for each matrix or group. `state` holds a maximum and a count for each, and is left zero."""
+    follow_previous_kernel()
     which, start, end = tl.program_id(1), 0, rows
     if offs is not None:
         start, end = _group_bounds(offs, groups, rows, which)
@@ -111,6 +113,7 @@ def quantize_rows(
     matrices: tl.tuple, rows: tl.tensor, limit: tl.constexpr, tile_rows: tl.constexpr, tile_k: tl.constexpr
 ) -> None:
     """One scale a row. The first `tile_k` values stay in registers; the rest of a longer row is read twice."""
+    follow_previous_kernel()
     row = tl.program_id(0) * tile_rows + tl.arange(0, tile_rows)[:, None]
     column = tl.arange(0, tile_k)[None, :]
     head = _load(matrices, row, column, rows)
@@ -136,6 +139,7 @@ def quantize_f32_blocks(
     tile_k: tl.constexpr,
 ) -> None:
     """Blocks of `block_rows` by 128 values. With `block_rows` None, the whole matrix's scale is already written."""
+    follow_previous_kernel()
     tl.static_assert(block_rows is None or (tile_k == 128 and (block_rows == 1 or block_rows == tile_rows)))
     across = tl.cdiv(matrices.k, tile_k)
     tile_row, block = tl.program_id(0) // across, tl.program_id(0) % across
@@ -188,6 +192,7 @@ def quantize_swizzled(
     tile_k: tl.constexpr,
 ) -> None:
     """Blocks of 32 values with e8m0 scales, or of 16 with e4m3. The grid covers the padding, which it zeroes."""
+    follow_previous_kernel()
     blocks: tl.constexpr = tile_k // block_k
     scale_tiles = tl.cdiv(matrices.k, 4 * block_k)
     across = tl.cdiv(matrices.k, tile_k)
