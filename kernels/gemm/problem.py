@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from tilemark.kernels.gemm.recipes import Recipe
+from tilemark.kernels.gemm.recipes import Recipe, ceil_div
 from tilemark.kernels.runtime.arrays import Array
 
 
@@ -58,3 +58,11 @@ class GroupedProblem:
 
 
 AnyProblem = Problem | GroupedProblem
+
+
+def typical_sizes(problem: AnyProblem) -> tuple[int, int, int]:
+    """M, N and K of one product, taking the groups as equal."""
+    sizes = {Split.M: problem.m, Split.N: problem.n, Split.K: problem.k}
+    if isinstance(problem, GroupedProblem) and problem.split in sizes:
+        sizes[problem.split] = ceil_div(sizes[problem.split], problem.groups)
+    return sizes[Split.M], sizes[Split.N], sizes[Split.K]

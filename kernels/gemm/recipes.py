@@ -9,6 +9,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+import triton.language as tl
 
 from tilemark.kernels.runtime.bridge import host_and_device
 
@@ -32,6 +33,24 @@ class ScalingType(IntEnum):
     BlockWise1x128 = 4
     BlockWise128x128 = 5
 
+    @property
+    def rows(self) -> int:
+        """The rows in a block, where 0 is all of them."""
+        return (0, 1, 1, 1, 1, 128)[self]
+
+    @property
+    def k(self) -> int:
+        """The values along K in a block, where 0 is all of them."""
+        return (0, 0, 16, 32, 128, 128)[self]
+
+    @property
+    def swizzled(self) -> bool:
+        return self.k in (16, 32)
+
+    @property
+    def e8m0(self) -> bool:
+        return self.k == 32
+
 
 class SwizzleType(IntEnum):
     """The order in which block scales are stored. Names and numbers are PyTorch's."""
@@ -49,7 +68,7 @@ def round_up(value: int, multiple: int) -> int:
 
 
 @host_and_device
-def swizzled_offset(row: Any, block: Any, tiles_per_row: Any) -> Any:
+def swizzled_offset(row: tl.tensor, block: tl.tensor, tiles_per_row: tl.tensor) -> Any:
     """Where SWIZZLE_32_4_4 puts a scale. `tiles_per_row` is the number of blocks along K over 4, rounded up."""
     return 512 * (row // 128 * tiles_per_row + block // 4) + 16 * (row % 32) + 4 * (row % 128 // 32) + block % 4
 
@@ -59,13 +78,22 @@ class Scaling:
     """How one operand is scaled: one scale for `block_rows` by `block_k` values, where None is the whole axis."""
 
     type: ScalingType
-    block_rows: int | None
-    block_k: int | None
-    swizzle: SwizzleType = SwizzleType.NO_SWIZZLE
+
+    @property
+    def block_rows(self) -> int | None:
+        return self.type.rows or None
+
+    @property
+    def block_k(self) -> int | None:
+        return self.type.k or None
 
     @property
     def swizzled(self) -> bool:
-        return self.swizzle is SwizzleType.SWIZZLE_32_4_4
+        return self.type.swizzled
+
+    @property
+    def swizzle(self) -> SwizzleType:
+        return SwizzleType.SWIZZLE_32_4_4 if self.swizzled else SwizzleType.NO_SWIZZLE
 
     def blocks(self, rows: int, k: int) -> tuple[int, int]:
         """The number of scales across the rows and along K, without padding."""
@@ -141,13 +169,7 @@ class Recipe:
         }
 
 
-_TENSOR = Scaling(ScalingType.TensorWise, None, None)
-_ROW = Scaling(ScalingType.RowWise, 1, None)
-_1X16 = Scaling(ScalingType.BlockWise1x16, 1, 16, SwizzleType.SWIZZLE_32_4_4)
-_1X32 = Scaling(ScalingType.BlockWise1x32, 1, 32, SwizzleType.SWIZZLE_32_4_4)
-_1X128 = Scaling(ScalingType.BlockWise1x128, 1, 128)
-_128X128 = Scaling(ScalingType.BlockWise128x128, 128, 128)
-
+_TENSOR, _ROW, _1X16, _1X32, _1X128, _128X128 = map(Scaling, ScalingType)
 _ONLY_E4M3 = ((E4M3, E4M3),)
 _EITHER_FP8 = ((E4M3, E4M3), (E4M3, E5M2), (E5M2, E4M3))
 _FP4 = ((E2M1_PAIR, E2M1_PAIR),)

@@ -48,10 +48,15 @@ def _cast(source: Any, dtype: Any, rounding: Any = None) -> Any:
 
 
 def _binary(left: Any, right: Any, operation: Callable[[Any, Any], Any]) -> Any:
-    if not left.dtype.scalar.is_bf16():
-        return interpreter.InterpreterBuilder.binary_op(_builder, left, right, operation)
-    result = operation(_values(left), _values(right))
-    return _handle(result, tl.int1 if result.dtype == np.bool_ else tl.bfloat16)
+    result = (
+        operation(_values(left), _values(right)) if left.dtype.scalar.is_bf16() else operation(left.data, right.data)
+    )
+    if result.dtype == np.bool_:
+        # Triton would label a comparison with its operands' type, and a later cast would misread the bytes.
+        return interpreter.TensorHandle(result, tl.int1)
+    if left.dtype.scalar.is_bf16():
+        return _handle(result, tl.bfloat16)
+    return interpreter.InterpreterBuilder.binary_op(_builder, left, right, lambda *_: result)
 
 
 def _extremum(pick: Callable[[Any, Any], Any], tie_takes_negative: bool) -> Callable[[Any, Any], Any]:

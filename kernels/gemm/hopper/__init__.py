@@ -1,0 +1,1 @@
+"""The persistent, warp-specialised kernel for sm_90, in Gluon."""

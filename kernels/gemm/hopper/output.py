@@ -1,0 +1,130 @@
+"""How a warpgroup of the persistent kernel finishes its slabs: joining shared tiles, scaling and storing."""
+
+from typing import Any
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from tilemark.kernels.gemm.arguments import Call
+from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
+from tilemark.kernels.gemm.hopper.pipeline import SLAB
+from tilemark.kernels.gemm.hopper.schedule import Schedule, sharers_of_tile
+from tilemark.kernels.gemm.partial_sums import PartialSums, add_slots, arrive
+
+# A slab leaves in pieces of at most this many columns, which bounds the shared memory that rearranges it.
+PIECE = gl.constexpr(64)
+
+
+@gluon.jit
+def _by_thread(slab: gl.tensor) -> Any:
+    """A slab as a vector in which each thread's registers lie four in a row, so that a warp moves whole lines."""
+    return slab.reshape(4, 2, 8, slab.shape[1] // 8, 4, 2).permute(3, 0, 2, 4, 1, 5).reshape(slab.numel)
+
+
+@gluon.jit
+def _as_slab(vector: gl.tensor, like: gl.tensor) -> Any:
+    slab = vector.reshape(like.shape[1] // 8, 4, 8, 4, 2, 2).permute(1, 4, 2, 0, 3, 5).reshape(like.shape)
+    return gl.convert_layout(slab, like.type.layout, assert_trivial=True)
+
+
+@gluon.jit
+def join_shared(
+    totals: gl.tuple, sums: PartialSums, schedule: Schedule, shared: gl.tensor, GROUP: gl.constexpr, SHAPE: gl.constexpr
+) -> Any:
+    """Add this block's part of the `shared`-th shared tile. Return the whole sums and True if it was the last part."""
+    slab_size: gl.constexpr = SLAB * SHAPE.width
+    tile_size: gl.constexpr = SHAPE.height * SHAPE.width
+    layout: gl.constexpr = gl.BlockedLayout([4], [32], [4], [0])
+    first, count = sharers_of_tile(schedule, shared)
+    # Blocks and tiles rise together along the shared steps, so their sum names a slot of its own for each part.
+    slots = sums.slots + shared * tile_size + GROUP * SHAPE.slabs * slab_size + gl.arange(0, slab_size, layout)
+    for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+        vector = gl.convert_layout(_by_thread(totals[slab]), layout, assert_trivial=True)
+        gl.store(slots + (gl.program_id(0) * tile_size + slab * slab_size), vector)
+    complete = arrive(sums.counters + shared * SHAPE.warpgroups + GROUP, count)
+    joined = ()
+    for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+        total = totals[slab]
+        if complete:
+            at_once: gl.constexpr = 4 if SHAPE.width <= 32 else 2 if SHAPE.width * SHAPE.slabs <= 64 else 1
+            total = _as_slab(
+                add_slots(slots + (first * tile_size + slab * slab_size), count, tile_size, at_once), total
+            )
+        joined += (total,)
+    return joined, complete
+
+
+@gluon.constexpr_function
+def _spread_layout() -> Any:
+    return gl.BlockedLayout([1], [32], [4], [0])
+
+
+@gluon.constexpr_function
+def _store_layout(height: int, width: int, transposed: bool) -> Any:
+    """Each thread holds a run along N."""
+    run = min(8, height * width // 128)
+    across = (height if transposed else width) // run
+    if transposed:
+        return gl.BlockedLayout([run, 1], [across, 32 // across], [1, 4], [0, 1])
+    return gl.BlockedLayout([1, run], [32 // across, across], [4, 1], [1, 0])
+
+
+@gluon.jit
+def prefetch_factors(
+    call: Call, left_row: gl.tensor, right_row: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
+) -> Any:
+    """Each piece's scales and bias, spread one to a thread so that they cost the main loop few registers."""
+    width: gl.constexpr = min(PIECE, SHAPE.width)
+    factors = ()
+    for piece in gl.static_range(SHAPE.slabs * SHAPE.width // width):
+        left = left_row + piece // (SHAPE.width // width) * SLAB + gl.arange(0, SLAB, _spread_layout())
+        right = right_row + piece % (SHAPE.width // width) * width + gl.arange(0, width, _spread_layout())
+        factors += (
+            load_factors(call, right if SHAPE.transposed else left, left if SHAPE.transposed else right, FORMAT),
+        )
+    return factors
+
+
+@gluon.jit
+def _along(factor: gl.tensor, AXIS: gl.constexpr, LAYOUT: gl.constexpr) -> Any:
+    """Lay a vector of factors along an axis of a piece. A scalar stays as it is."""
+    if len(factor.shape) == 1:
+        factor = gl.expand_dims(gl.convert_layout(factor, gl.SliceLayout(1 - AXIS, LAYOUT)), 1 - AXIS)
+    return factor
+
+
+@gluon.jit
+def _pieces(slab: gl.tensor) -> Any:
+    if slab.shape[1] <= PIECE:
+        pieces = (slab,)
+    else:
+        first, second = gl.split(slab.reshape(SLAB, 2, slab.shape[1] // 2).permute(0, 2, 1))
+        pieces = _pieces(first) + _pieces(second)
+    return pieces
+
+
+@gluon.jit
+def store_slabs(
+    totals: gl.tuple,
+    factors: gl.tuple,
+    call: Call,
+    left_row: gl.tensor,
+    right_row: gl.tensor,
+    FORMAT: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> None:
+    width: gl.constexpr = min(PIECE, SHAPE.width)
+    across: gl.constexpr = SHAPE.width // width
+    m_axis: gl.constexpr = 1 if SHAPE.transposed else 0
+    sums: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, 16])
+    layout: gl.constexpr = _store_layout(SLAB, width, SHAPE.transposed)
+    for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+        pieces = _pieces(totals[slab])
+        for piece in gl.static_range(across):
+            scale_a, scale_b, bias = factors[slab * across + piece]
+            laid = _along(scale_a, m_axis, sums), _along(scale_b, 1 - m_axis, sums), _along(bias, 1 - m_axis, sums)
+            values = apply_factors(gl.convert_layout(pieces[piece], sums, assert_trivial=True), laid, FORMAT)
+            values = gl.convert_layout(values.to(call.out.dtype.element_ty), layout)
+            left = (left_row + slab * SLAB + gl.arange(0, SLAB, gl.SliceLayout(1, layout)))[:, None]
+            right = (right_row + piece * width + gl.arange(0, width, gl.SliceLayout(0, layout)))[None, :]
+            store_tile(values, call, right if SHAPE.transposed else left, left if SHAPE.transposed else right)

@@ -1,0 +1,211 @@
+"""The kernel for a few rows of A, in Gluon: B goes from global memory through registers into the tensor cores.
+
+A block's warps take turns along K, so that narrow tiles fill the GPU and their sums meet in shared memory. Each thread
+loads 16 bytes of a row at a time and decodes them where they are. That hands the tensor core the values of K out of
+order, but in the same order for both operands, which a dot product does not notice.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.ampere import mma_v2
+
+from tilemark.kernels.gemm import tiled
+from tilemark.kernels.gemm.arguments import Call, Side, call_of, format_of, most_tiles
+from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
+from tilemark.kernels.gemm.launch_order import follow_previous_kernel, overlapping
+from tilemark.kernels.gemm.partial_sums import PartialSums, join_splits
+from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
+from tilemark.kernels.gemm.problem import AnyProblem
+from tilemark.kernels.gemm.scales import scale_address
+from tilemark.kernels.gemm.tiles import count_tiles, find_tile, row_starts, warp_lanes
+from tilemark.kernels.gemm.unpack import shortfall, unpack_words
+from tilemark.kernels.runtime.device import Device
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A block's tile, its warps, the bytes of each row that a warp takes in a step, and the steps loaded ahead."""
+
+    m: int
+    n: int
+    warps: int
+    step_bytes: int
+    ahead: int
+    registers: int
+
+
+@gluon.constexpr_function
+def _sums_layout(warps: int) -> Any:
+    return gl.NVMMADistributedLayout([2, 0], [warps, 1, 1], [1, 16, 8])
+
+
+@gluon.jit
+def _indices(WARPS: gl.constexpr, ROWS: gl.constexpr, COLUMNS: gl.constexpr, LAYOUT: gl.constexpr) -> Any:
+    warps = gl.arange(0, WARPS, gl.SliceLayout(1, gl.SliceLayout(2, LAYOUT)))[:, None][:, :, None]
+    rows = gl.arange(0, ROWS, gl.SliceLayout(0, gl.SliceLayout(2, LAYOUT)))[None, :][:, :, None]
+    columns = gl.arange(0, COLUMNS, gl.SliceLayout(0, gl.SliceLayout(1, LAYOUT)))[None, :][:, None, :]
+    return warps, rows, columns
+
+
+@gluon.jit
+def _load(
+    side: Side,
+    first_row: gl.tensor,
+    step: gl.tensor,
+    end: gl.tensor,
+    ROWS: gl.constexpr,
+    BLOCKS: gl.constexpr,
+    FORMAT: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> Any:
+    """The words of a step for each warp, and the microscales of each 16 bytes. `end` counts 16 bytes."""
+    pieces: gl.constexpr = SHAPE.step_bytes // 16
+    layout: gl.constexpr = gl.BlockedLayout([1, 1, 4], [1, 8, 4], [SHAPE.warps, 1, 1], [2, 1, 0])
+    warps, rows, words = _indices(SHAPE.warps, ROWS, 4 * pieces, layout)
+    word = (step + warps) * (4 * pieces) + words
+    starts = row_starts(side, first_row + rows).to(gl.pointer_type(gl.uint32))
+    codes = gl.load(gl.multiple_of(starts, [16, 16, 16]) + word, word < 4 * end, 0)
+    if BLOCKS.swizzled:
+        layout_of_pieces: gl.constexpr = gl.BlockedLayout([1, 1, 1], [1, 8, 4], [SHAPE.warps, 1, 1], [2, 1, 0])
+        warps, rows, piece = _indices(SHAPE.warps, ROWS, pieces, layout_of_pieces)
+        piece += (step + warps) * pieces
+        address = scale_address(side, first_row + rows, piece * (16 * FORMAT.values_per_byte) // BLOCKS.k, BLOCKS)
+        if BLOCKS.k == 16:
+            address = address.to(gl.pointer_type(gl.uint16))
+        scales = gl.load(address, piece < end, 0).to(gl.uint32)
+    else:
+        scales = 0
+    return codes, scales
+
+
+@gluon.jit
+def _load_step(
+    call: Call,
+    row: gl.tensor,
+    column: gl.tensor,
+    step: gl.tensor,
+    end: gl.tensor,
+    FORMAT: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> Any:
+    b = _load(call.b, column, step, end, SHAPE.n, FORMAT.b, FORMAT, SHAPE)
+    a = _load(call.a, row, step, end, SHAPE.m, FORMAT.a, FORMAT, SHAPE)
+    if FORMAT.a.k == 128:
+        warps, columns, rows = _indices(SHAPE.warps, SHAPE.n, SHAPE.m, _sums_layout(SHAPE.warps))
+        piece = (step + warps) * (SHAPE.step_bytes // 16)
+        rows = row + rows if FORMAT.a.rows == 1 else row
+        columns = column + columns if FORMAT.b.rows == 1 else column
+        scale_a = gl.load(scale_address(call.a, rows, piece // 8, FORMAT.a), piece < end, 0.0)
+        scale_b = gl.load(scale_address(call.b, columns, piece // 8, FORMAT.b), piece < end, 0.0)
+    else:
+        scale_a, scale_b = 1.0, 1.0
+    return a, b, scale_a, scale_b
+
+
+@gluon.jit
+def _add_step(total: gl.tensor, loaded: gl.tuple, call: Call, FORMAT: gl.constexpr) -> Any:
+    a, b, scale_a, scale_b = loaded
+    layout: gl.constexpr = total.type.layout
+    x = unpack_words(b[0], b[1], call.b.data.dtype.element_ty, FORMAT.b)
+    y = unpack_words(a[0], a[1], call.a.data.dtype.element_ty, FORMAT.a).permute(0, 2, 1)
+    x = gl.convert_layout(x, gl.DotOperandLayout(0, layout, 2), assert_trivial=True)
+    y = gl.convert_layout(y, gl.DotOperandLayout(1, layout, 2), assert_trivial=True)
+    if FORMAT.a.k == 128:
+        total += mma_v2(x, y, gl.zeros_like(total)) * (scale_a * scale_b)
+    else:
+        total = mma_v2(x, y, total)
+    return total
+
+
+@gluon.jit
+def accumulate(
+    call: Call,
+    row: gl.tensor,
+    column: gl.tensor,
+    first_step: gl.tensor,
+    last_step: gl.tensor,
+    FORMAT: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> Any:
+    """The main loop: each warp's fp32 share of a transposed tile over some steps of K, shaped (warp, n, m)."""
+    end = gl.minimum(last_step * (SHAPE.step_bytes // 16), call.k_units // FORMAT.values_per_byte)
+    total = gl.full([SHAPE.warps, SHAPE.n, SHAPE.m], 0.0, gl.float32, _sums_layout(SHAPE.warps))
+    queue = ()
+    for turn in gl.static_range(gl.constexpr(SHAPE.ahead)):
+        queue += (_load_step(call, row, column, first_step + turn * SHAPE.warps, end, FORMAT, SHAPE),)
+    stride: gl.constexpr = SHAPE.ahead * SHAPE.warps
+    for step in range(first_step + stride, last_step, stride):
+        refilled = ()
+        for turn in gl.static_range(gl.constexpr(SHAPE.ahead)):
+            total = _add_step(total, queue[turn], call, FORMAT)
+            refilled += (_load_step(call, row, column, step + turn * SHAPE.warps, end, FORMAT, SHAPE),)
+        queue = refilled
+    for turn in gl.static_range(gl.constexpr(SHAPE.ahead)):
+        total = _add_step(total, queue[turn], call, FORMAT)
+    return total * (shortfall(FORMAT.a) * shortfall(FORMAT.b))
+
+
+@gluon.constexpr_function
+def _output_layout(shape: Shape) -> Any:
+    """The transposed tile spread evenly over the block, every thread holding all the warps' shares of its elements."""
+    run = max(1, min(4, shape.m * shape.n // (32 * shape.warps)))
+    across = min(32, shape.n // run)
+    warps_across = min(shape.warps, shape.n // (run * across))
+    return gl.BlockedLayout(
+        [1, run, 1], [1, across, 32 // across], [1, warps_across, shape.warps // warps_across], [1, 2, 0]
+    )
+
+
+@gluon.jit(do_not_specialize=["call", "splits"])
+def streaming_gemm(call: Call, sums: PartialSums, splits: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr) -> None:
+    index, split = gl.program_id(0) // splits, gl.program_id(0) % splits
+    lanes = warp_lanes(FORMAT)
+    if FORMAT.split != "":
+        follow_previous_kernel()
+        if index >= count_tiles(call, lanes, FORMAT, SHAPE.m, SHAPE.n):
+            return
+    product, row, column = find_tile(index, call, lanes, FORMAT, SHAPE.m, SHAPE.n)
+    steps = gl.cdiv(product.k_units // FORMAT.values_per_byte, SHAPE.step_bytes // 16)
+    first_step, last_step = split * steps // splits, (split + 1) * steps // splits
+    layout: gl.constexpr = gl.SliceLayout(0, _output_layout(SHAPE))
+    columns = gl.arange(0, SHAPE.n, gl.SliceLayout(1, layout))[:, None]
+    rows = gl.arange(0, SHAPE.m, gl.SliceLayout(0, layout))[None, :]
+    if FORMAT.split == "":
+        follow_previous_kernel()
+    factors = load_factors(product, row + rows, column + columns, FORMAT)
+    shares = accumulate(product, row, column, first_step, last_step, FORMAT, SHAPE)
+    total = gl.sum(gl.convert_layout(shares, _output_layout(SHAPE)), 0)
+    total, complete = join_splits(total, rows * SHAPE.n + columns, sums, index, split, splits)
+    if complete:
+        store_tile(apply_factors(total, factors, FORMAT), product, row + rows, column + columns)
+
+
+def plan_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, splits: int) -> Plan:
+    tiles = most_tiles(problem, shape.m, shape.n)
+    shared_tiles = tiles if splits > 1 else 0
+    step = kernel_step(
+        device,
+        streaming_gemm,
+        tiles * splits,
+        problem,
+        lambda moved: {"call": call_of(moved)},
+        sums=workspace.partial_sums(shared_tiles * splits * shape.m * shape.n, shared_tiles),
+        splits=splits,
+        FORMAT=format_of(problem),
+        SHAPE=shape,
+        num_warps=shape.warps,
+        maxnreg=shape.registers,
+        **overlapping(device),
+    )
+    return Plan("streaming", (step,))
+
+
+def unmet(problem: AnyProblem, device: Device) -> str | None:
+    return tiled.unmet(problem, device) if device.capability else "needs a GPU"
+
+
+def prepare(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
+    return plan_with(problem, device, workspace, Shape(16, 32, 8, 64, 2, 255), 1)
