@@ -1,1 +1,54 @@
 """What tilemark runs: teams, collectives and scaled GEMM. A library in its own right."""
+
+from tilemark.kernels.allreduce.device_call import tile_call
+from tilemark.kernels.allreduce.tiles import tile_allgather, tile_allreduce, tile_broadcast, tile_reduce
+from tilemark.kernels.errors import (
+    CudaError,
+    InvalidArgumentError,
+    NotInitializedError,
+    PeerAccessError,
+    TilemarkError,
+    TimedOutError,
+)
+from tilemark.kernels.layout import (
+    Layout,
+    Tensor,
+    Tile,
+    column_major,
+    make_layout,
+    make_shape,
+    make_stride,
+    row_major,
+    tile_at,
+    tile_counts,
+    tiles,
+)
+from tilemark.kernels.runtime.peer_buffer import PeerBuffer
+from tilemark.kernels.runtime.team import Team
+
+__all__ = [
+    "CudaError",
+    "InvalidArgumentError",
+    "Layout",
+    "NotInitializedError",
+    "PeerAccessError",
+    "PeerBuffer",
+    "Team",
+    "Tensor",
+    "Tile",
+    "TilemarkError",
+    "TimedOutError",
+    "column_major",
+    "make_layout",
+    "make_shape",
+    "make_stride",
+    "row_major",
+    "tile_allgather",
+    "tile_allreduce",
+    "tile_at",
+    "tile_broadcast",
+    "tile_call",
+    "tile_counts",
+    "tile_reduce",
+    "tiles",
+]

@@ -1,4 +1,5 @@
 import importlib.util
+import os
 from pathlib import Path
 
 import pytest
@@ -29,3 +30,10 @@ def device(backend):
     from tilemark.kernels.runtime.gpu import open_gpu
 
     return open_gpu(0)
+
+
+def pytest_ignore_collect(collection_path):
+    """The tests in `on_ranks` are run under mpirun by `test_on_ranks.py`."""
+    if collection_path.name == "on_ranks" and "TILEMARK_TEST_BACKEND" not in os.environ:
+        return True
+    return None

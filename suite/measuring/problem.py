@@ -49,12 +49,14 @@ class Contest:
     """A problem with its operands in memory.
 
     `enter(variant)` sets one variant up. `rates(median_us)` gives the figures that follow from a time. Each sample
-    makes a whole number of `cycle` calls, the length of the operand rotation.
+    makes a whole number of `cycle` calls, the length of the operand rotation. Times are divided by `repeats`, for a
+    call that does the measured thing several times over.
     """
 
     enter: Callable[[str], Entry | Skip]
     rates: Callable[[float], Fields]
     cycle: int = 1
+    repeats: int = 1
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The few words that tilemark adds to Triton's language. Each also works in the interpreter."""
 
-import os
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -35,8 +34,14 @@ def clock_ns(_semantic: Any = None) -> Any:
     if _semantic is not None:
         return tl.extra.cuda.globaltimer(_semantic=_semantic)
     # Only a waiting rank reads the clock, and the rank that it waits for may need this core.
-    os.sched_yield()
+    time.sleep(0.0003)
     return tl.full((), time.monotonic_ns(), tl.int64)
+
+
+@_builtin
+def make_tuple(*items: Any, _semantic: Any = None) -> tuple[Any, ...]:
+    """Gather integers, known at compile time or not, on the host or in a kernel."""
+    return items
 
 
 class _HostAndDevice(JITFunction):  # type: ignore[misc]

@@ -1,0 +1,1 @@
+"""Allreduce and the tile collectives."""

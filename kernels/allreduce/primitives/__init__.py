@@ -1,0 +1,1 @@
+"""The device verbs from which every algorithm is written."""

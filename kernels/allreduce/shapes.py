@@ -1,0 +1,36 @@
+"""Default launch shapes, as functions of the rank count, a rank's SMs and the message size.
+
+Few shapes keep compiles few. A small message is spread thinly over many SMs, because latency is all that counts; a
+large one needs about 64 KiB of loads in flight on each SM to fill the memory system.
+"""
+
+from tilemark.kernels.allreduce.launching import Shape
+
+
+def _unroll(ranks: int) -> int:
+    """Eight loads in flight for each thread."""
+    return 4 if ranks <= 2 else 2 if ranks <= 4 else 1
+
+
+def low_latency(ranks: int, sm_count: int, size_bytes: int) -> Shape:
+    return Shape(4, 1, 4) if size_bytes <= 8192 * sm_count else Shape(16, 1, 2)
+
+
+def low_latency_two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
+    return Shape(4, 1, 4) if size_bytes <= 8192 * sm_count * ranks else Shape(8, 1, 2)
+
+
+def one_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
+    return Shape(4, 1, 4) if size_bytes <= 8192 * sm_count else Shape(8, _unroll(ranks), 2)
+
+
+def two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
+    return one_shot(ranks, sm_count, size_bytes // ranks)
+
+
+def relayed(ranks: int, sm_count: int, size_bytes: int) -> Shape:
+    return Shape(8, _unroll(ranks), 2)
+
+
+def stepwise(ranks: int, sm_count: int, size_bytes: int) -> Shape:
+    return Shape(4, 4, 4)

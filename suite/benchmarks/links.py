@@ -1,0 +1,60 @@
+"""What memory and links can do at best, which sets an allreduce's speed of light."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tilemark.kernels.allreduce.ping import bind_ping
+from tilemark.kernels.allreduce.request import Request, window
+from tilemark.kernels.runtime.arrays import describe, pointer
+from tilemark.kernels.runtime.bridge import Launch
+from tilemark.kernels.runtime.copying import bind_copy
+from tilemark.suite.benchmarks.pattern import Pattern, Region
+from tilemark.suite.job import Job
+
+ROUND_TRIPS = 128
+
+
+def bus_factor(ranks: int) -> float:
+    """Each rank of a ring sends and receives this many times the message."""
+    return 2 * (ranks - 1) / ranks
+
+
+def timed(launch: Launch) -> Callable[[int], None]:
+    return lambda _: launch()
+
+
+def _median_us(job: Job, launch: Launch) -> float:
+    timer = job.timer()
+    return timer.measure([(timed(launch), "graph")])[0].median_us
+
+
+def _signal_us(job: Job) -> float:
+    heard = job.device.xp.empty(1, np.int32)
+    return _median_us(job, bind_ping(job.team, 0, 1, ROUND_TRIPS, pointer(heard))) / (2 * ROUND_TRIPS)
+
+
+def _put_us(job: Job, request: Request) -> float:
+    """Every rank writes a ring's share of the traffic to its neighbour. Past the staging buffer, by proportion."""
+    team, staging = job.team, describe(job.team.staging.array)
+    count = max(1, round(request.count * bus_factor(team.size)))
+    measured = min(count, request.count, staging.size // request.dtype.itemsize)
+    neighbour = team.peers(window(staging, 0, measured, request.dtype)).ranks[(team.rank + 1) % team.size]
+    measured_us = _median_us(job, bind_copy(job.device, request.source.pointer(), neighbour, measured))
+    # Scaling a short copy up would scale its launch time too.
+    return measured_us * (count / measured if measured_us > 20 else 1)
+
+
+def allreduce_limit_us(job: Job, request: Request) -> float | None:
+    """The longest of: all ranks copying the input to the output at once, one signal, and the traffic between GPUs."""
+    team = job.team
+    if not job.device.capability or team.topology.why_not_flat:
+        return None
+    whole = Region(request.count, request.count, 0, 0, 1, request.count)
+    Pattern(job.device, team.rank, team.size, 0).fill(request.source, whole)
+    floors = [_median_us(job, bind_copy(job.device, request.source.pointer(), request.target.pointer(), request.count))]
+    if team.size > 1:
+        floors.append(team.resource("signal_us", lambda: _signal_us(job)))
+    if team.size > 1 and not team.topology.shares_cards:
+        floors.append(_put_us(job, request))
+    return max(floors)

@@ -1,0 +1,83 @@
+"""Run one problem: set each variant up, check it, time it beside the others, and check it again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilemark.suite.measuring.problem import Contest, Entry, Problem, Skip
+from tilemark.suite.measuring.timer import Timer, Timing
+
+Row = dict[str, Any]
+
+
+@dataclass
+class _Case:
+    row: Row
+    entry: Entry
+    mode: str
+    run_once: Callable[[], None]
+    companions: dict[str, Timing] = field(default_factory=dict)
+
+
+def _passes(case: _Case, timer: Timer, when: str) -> bool:
+    """Check on every rank. One wrong rank fails the case."""
+    verdict = case.entry.check(case.run_once)
+    timer.beat()
+    case.row.update(verdict.fields)
+    faults = timer.comm.allgather(verdict.fault)
+    wrong = [rank for rank, fault in enumerate(faults) if fault]
+    if wrong:
+        where = f"rank {wrong[0]}: " if timer.comm.size > 1 else ""
+        others = f"; {len(wrong) - 1} more of the ranks were wrong too" if len(wrong) > 1 else ""
+        case.row.update(status="wrong", reason=f"{when} timing, {where}{faults[wrong[0]]}{others}")
+    return not wrong
+
+
+def _enter(contest: Contest, row: Row, timer: Timer) -> _Case | None:
+    entry = contest.enter(row["variant"])
+    answers = timer.comm.allgather(entry if isinstance(entry, Skip) else entry.capturable)
+    if skips := [answer for answer in answers if isinstance(answer, Skip)]:
+        row.update(status="skipped", reason=skips[0].reason)
+        return None
+    assert isinstance(entry, Entry)
+    mode = timer.mode(all(answers))
+    row.update(entry.fields, mode=mode)
+    if mode == "graph":
+        # A library may set itself up in its first call, which cannot happen during capture.
+        entry.launch(0)
+        timer.device.synchronize()
+    return _Case(row, entry, mode, timer.batch(entry.launch, 1, mode))
+
+
+def run_contest(problem: Problem, rows: list[Row], timer: Timer, phase: Callable[[str], None]) -> None:
+    """Fill in each variant's row. A row still has no `status` if an exception cut its case short."""
+    phase("allocating")
+    with problem.open() as contest:
+        cases = []
+        for row in rows:
+            phase(f"setting up {row['variant']}")
+            if case := _enter(contest, row, timer):
+                phase(f"checking {row['variant']}")
+                if _passes(case, timer, "before"):
+                    cases.append(case)
+        phase("timing")
+        rivals = [
+            (launch, case.mode) for case in cases for launch in (case.entry.launch, *case.entry.companions.values())
+        ]
+        timings = iter(timer.measure(rivals, contest.cycle))
+        for case in cases:
+            timing = next(timings)
+            companions = {name: round(next(timings).median_us, 4) for name in case.entry.companions}
+            phase(f"checking {case.row['variant']} again")
+            if _passes(case, timer, "after"):
+                median_us = timing.median_us / contest.repeats
+                case.row.update(
+                    status="ok",
+                    median_us=round(median_us, 4),
+                    samples_us=[round(sample / contest.repeats, 4) for sample in timing.samples_us],
+                    calls_per_sample=timing.calls,
+                    **companions,
+                    **contest.rates(median_us),
+                    **timer.conditions(timing),
+                )
+        phase("freeing")

@@ -1,0 +1,162 @@
+"""Time rivals in turn until each one's median is stable or its budget is spent.
+
+Every sample is the slowest rank's, so all ranks hold the same numbers and take the same decisions.
+"""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilemark.kernels.runtime.device import Device
+from tilemark.kernels.runtime.nvml import Telemetry, telemetry
+from tilemark.suite.measuring.settings import Settings
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+# A sample is long enough to hide the gap between two graph launches, and short enough to take many.
+_SAMPLE_US = 500
+_MOST_CALLS = 256
+# A sample this long needs no lead-in to line the ranks up, and is taken one at a time.
+_LONG_US = 5_000
+_SAMPLES_A_TURN = 5
+_FEWEST_SAMPLES, _ENOUGH_SAMPLES, _MOST_SAMPLES = 3, 15, 200
+_STABLE = 0.01
+
+
+def is_stable(samples: Sequence[float]) -> bool:
+    """Whether the 95% interval of the median, from order statistics, lies within 1% of it on average."""
+    if len(samples) < _ENOUGH_SAMPLES:
+        return False
+    ordered = sorted(samples)
+    low = math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered)))
+    return ordered[-1 - low] - ordered[low] <= 2 * _STABLE * statistics.median(ordered)
+
+
+@dataclass
+class Timing:
+    """One rival's measurement. `run` makes the calls of one sample."""
+
+    mode: str
+    calls: int
+    run: Callable[[], None]
+    sample_us: float
+    samples_us: list[float] = field(default_factory=list)
+    readings: list[Telemetry] = field(default_factory=list)
+
+    @property
+    def median_us(self) -> float:
+        return statistics.median(self.samples_us)
+
+
+@dataclass(frozen=True)
+class Timer:
+    """`gpu` is this rank's UUID, if it has one. `beat` is called after each wait, and may raise to stop."""
+
+    device: Device
+    comm: "Intracomm"
+    settings: Settings
+    gpu: str | None
+    beat: Callable[[], None]
+
+    def mode(self, capturable: bool) -> str:
+        return "graph" if capturable and self.device.capability and not self.settings.eager else "eager"
+
+    def batch(self, launch: Callable[[int], None], calls: int, mode: str) -> Callable[[], None]:
+        """Return a function that makes calls 0 to `calls - 1`."""
+
+        def eagerly() -> None:
+            for index in range(calls):
+                launch(index)
+
+        if mode == "eager":
+            return eagerly
+        stream = self.device.xp.cuda.get_current_stream()
+        stream.begin_capture()
+        try:
+            eagerly()
+        finally:
+            graph = stream.end_capture()
+        graph.upload(stream)
+        return lambda: graph.launch(stream)
+
+    def _sample(self, timing: Timing, count: int, lead_in: bool) -> list[float]:
+        """Return the time of one call in each of `count` samples."""
+        self.comm.Barrier()
+        if lead_in:
+            timing.run()
+        if timing.mode == "graph":
+            cuda = self.device.xp.cuda
+            events = [cuda.Event() for _ in range(count + 1)]
+            events[0].record()
+            for event in events[1:]:
+                timing.run()
+                event.record()
+            self._read_clocks(timing)
+            self.device.synchronize()
+            times = [1e3 * cuda.get_elapsed_time(*events[index : index + 2]) for index in range(count)]
+        else:
+            times = []
+            for _ in range(count):
+                self.device.synchronize()
+                began = time.perf_counter()
+                timing.run()
+                self.device.synchronize()
+                times.append(1e6 * (time.perf_counter() - began))
+            self._read_clocks(timing)
+        self.beat()
+        return [float(slowest) / timing.calls for slowest in np.max(self.comm.allgather(times), axis=0)]
+
+    def _read_clocks(self, timing: Timing) -> None:
+        if self.gpu is not None:
+            timing.readings.append(telemetry(self.gpu))
+
+    def _calibrate(self, launch: Callable[[int], None], mode: str, cycle: int) -> Timing:
+        """Warm up, and find how many calls make a sample."""
+
+        def trial(calls: int, lead_in: bool) -> Timing:
+            timing = Timing(mode, calls, self.batch(launch, calls, mode), 0)
+            timing.sample_us = calls * self._sample(timing, 1, lead_in)[0]
+            return timing
+
+        timing = trial(1, lead_in=False)
+        if timing.sample_us < _LONG_US:
+            timing = trial(8, lead_in=True)
+        if self.settings.warmup_calls:
+            self.batch(launch, self.settings.warmup_calls, "eager")()
+        call_us = timing.sample_us / timing.calls
+        calls = self.settings.calls_per_sample or min(_MOST_CALLS, math.ceil(_SAMPLE_US / call_us))
+        calls = math.ceil(calls / cycle) * cycle
+        return Timing(
+            mode, calls, timing.run if calls == timing.calls else self.batch(launch, calls, mode), calls * call_us
+        )
+
+    def _is_done(self, timing: Timing) -> bool:
+        samples = timing.samples_us
+        spent = sum(samples) * timing.calls >= 1e3 * self.settings.budget_ms
+        return len(samples) >= _MOST_SAMPLES or is_stable(samples) or (spent and len(samples) >= _FEWEST_SAMPLES)
+
+    def measure(self, rivals: Sequence[tuple[Callable[[int], None], str]], cycle: int = 1) -> list[Timing]:
+        """Time each launch function in its mode. Rivals take turns, so that drift in the clocks hits them alike."""
+        timings = [self._calibrate(launch, mode, cycle) for launch, mode in rivals]
+        while waiting := [timing for timing in timings if not self._is_done(timing)]:
+            for timing in waiting:
+                short = timing.sample_us < _LONG_US
+                timing.samples_us += self._sample(timing, _SAMPLES_A_TURN if short else 1, lead_in=short)
+        return timings
+
+    def conditions(self, timing: Timing) -> dict[str, Any]:
+        """Collective. The lowest clock, the highest power and every throttle reason that any rank saw."""
+        readings = [reading for rank in self.comm.allgather(timing.readings) for reading in rank]
+        if not readings:
+            return {}
+        return {
+            "sm_clock_mhz": min((seen.sm_clock_mhz for seen in readings if seen.sm_clock_mhz), default=None),
+            "power_w": max((seen.power_w for seen in readings if seen.power_w), default=None),
+            "throttle": sorted({reason for seen in readings for reason in seen.throttle}),
+        }
