@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tilemark.kernels.gemm import RECIPES, reference, scaled_grouped_mm, scaled_mm
-from tilemark.kernels.gemm.quantized import Quantized
+from tilemark.kernels.gemm.quantized import Quantized, allocate
 from tilemark.kernels.gemm.recipes import BF16, Recipe
 from tilemark.kernels.gemm.validation import dense_problem, grouped_problem
 from tilemark.kernels.gemm.variants import VARIANTS
@@ -15,6 +15,16 @@ from tilemark.kernels.runtime.arrays import describe
 
 POISON = 0xFF
 GUARD_BYTES = 256
+
+# The Gluon kernels cannot be interpreted, and in the interpreter `auto` is one of the other two.
+every_variant = pytest.mark.parametrize(
+    ("backend", "variant"),
+    [("cpu", "tiled"), ("cpu", "predecoded"), *(pytest.param("gpu", name, marks=pytest.mark.gpu) for name in VARIANTS)],
+)
+
+
+def only_on_gpu(test):
+    return pytest.mark.gpu(pytest.mark.parametrize("backend", ["gpu"])(test))
 
 
 def operand(recipe, side, shape, seed, *, integers=False, element_type=None, offs=None):
@@ -169,3 +179,19 @@ def assert_exact(result, expected):
 def assert_close(result, expected, limit=3e-3):
     """The relative error in the Frobenius norm. The default suits bf16 output."""
     assert np.linalg.norm(result.astype(np.float64) - expected) <= limit * np.linalg.norm(expected)
+
+
+def described(name, m, n, k, groups=0):
+    """The arguments of a dense call, or of one with groups along M, with no memory behind them."""
+    recipe = RECIPES[name]
+    arguments = recipe.keywords()
+    shapes = {"a": (m, k), "b": (groups, n, k) if groups else (n, k)}
+    for side, shape in shapes.items():
+        held = allocate(
+            np.empty, shape, recipe, side, recipe.operand_types[0][0], groups or None if side == "a" else None
+        )
+        data, *scales = (describe(array)._replace(address=4096) for array in (held.data, *held.scales))
+        arguments |= {f"mat_{side}": data, f"scale_{side}": scales}
+    if groups:
+        arguments["offs"] = describe(np.empty(groups, np.int32))._replace(address=4096)
+    return arguments

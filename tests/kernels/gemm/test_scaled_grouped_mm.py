@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
 
-from tests.kernels.gemm.products import Memory, assert_close, assert_exact, grouped
+from tests.kernels.gemm.products import Memory, assert_close, assert_exact, every_variant, grouped
 from tilemark.kernels.gemm import scaled_grouped_mm
 from tilemark.kernels.gemm.problem import Split
 from tilemark.kernels.gemm.validation import GROUPED_RECIPES
-from tilemark.kernels.gemm.variants import VARIANTS
 
 every_recipe = pytest.mark.parametrize("name", GROUPED_RECIPES[Split.M])
-every_variant = pytest.mark.parametrize("variant", VARIANTS)
 
 
 @every_recipe

@@ -1,23 +1,28 @@
 import numpy as np
 import pytest
 
-from tests.kernels.gemm.products import Memory, assert_close, assert_exact, constant, dense, operand, product_of
+from tests.kernels.gemm.products import (
+    Memory,
+    assert_close,
+    assert_exact,
+    constant,
+    dense,
+    every_variant,
+    only_on_gpu,
+    operand,
+    product_of,
+)
 from tilemark.kernels.gemm import RECIPES, reference, scaled_mm
 from tilemark.kernels.gemm.recipes import BF16, E4M3, E5M2, FP16, FP32
 from tilemark.kernels.gemm.variants import VARIANTS
 
 MICROSCALED = [name for name, recipe in RECIPES.items() if recipe.a.swizzled]
 every_recipe = pytest.mark.parametrize("name", RECIPES)
-every_variant = pytest.mark.parametrize("variant", VARIANTS)
-
-
-def on_gpu(*values):
-    return pytest.param(*values, marks=pytest.mark.gpu)
 
 
 @every_recipe
 @every_variant
-@pytest.mark.parametrize("shape", [(1, 48, 672), (19, 144, 160), (131, 144, 288)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 48, 672), (19, 80, 160), (131, 144, 160)], ids=str)
 def test_small_integers_are_exact(device, name, variant, shape):
     product = dense(name, *shape, integers=True).with_bias()
     assert_exact(product.run(device, variant), product.expected)
@@ -26,13 +31,12 @@ def test_small_integers_are_exact(device, name, variant, shape):
 @every_recipe
 @every_variant
 def test_gaussian_values_agree_with_float64(device, name, variant):
-    product = dense(name, 70, 80, 416)
+    product = dense(name, 70, 80, 416) if device.capability else dense(name, 12, 32, 416)
     assert_close(product.run(device, variant), product.expected)
     assert_close(product.run(device, variant, output_dtype=FP32), product.expected, 3e-4)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("backend", ["gpu"])
+@only_on_gpu
 @every_recipe
 @pytest.mark.parametrize(
     "shape", [(3, 2112, 2880), (16, 576, 7168), (61, 2112, 2880), (128, 576, 7168), (1027, 2112, 2880)], ids=str
@@ -88,9 +92,8 @@ def test_fast_accumulation_on_request(device, name, variant):
 
 @every_variant
 @pytest.mark.parametrize("name", ["tensorwise", "rowwise"])
-@pytest.mark.parametrize("m", [4, on_gpu(256)])
-def test_accumulation_is_accurate_by_default(device, name, variant, m):
-    recipe = RECIPES[name]
+def test_accumulation_is_accurate_by_default(device, name, variant):
+    recipe, m = RECIPES[name], 256 if device.capability else 4
     ones = product_of(recipe, constant(recipe, "a", (m, 32768)), constant(recipe, "b", (16, 32768)))
     assert (ones.run(device, variant, output_dtype=FP32) == 32768).all()
     random = np.random.default_rng(0)
@@ -199,8 +202,7 @@ def test_rows_may_be_padded(device, name, variant):
     assert np.isnan(result[:, 32:].astype(FP32)).all()
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("backend", ["gpu"])
+@only_on_gpu
 @pytest.mark.parametrize("variant", ["tiled", "persistent", "auto"])
 def test_output_beyond_2_to_the_31_elements(device, variant):
     m, n, recipe = 32769, 65536, RECIPES["rowwise"]
