@@ -23,7 +23,7 @@ AXES: Mapping[str, tuple[str, ...]] = {
     "allreduce": ("dtype", "op", "in_place", "memory", "size_bytes"),
     "tile": ("collective", "layout", "dtype", "op", "rows", "columns"),
     "p2p": ("source", "target", "size_bytes"),
-    "gemm": ("recipe", "model", "layer", "tp", "m", "n", "k", "groups", "skew", "data", "rank"),
+    "gemm": ("recipe", "model", "layer", "tp", "m", "n", "k", "groups", "skew", "data", "rounding", "rank"),
     "gemm-allreduce": ("recipe", "model", "layer", "tp", "m", "n", "k"),
 }
 _NEVER_AXES = frozenset(

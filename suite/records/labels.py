@@ -17,11 +17,12 @@ _AXIS_FORMATS = {
     "memory": "{} memory",
     "data": "{} data",
     "groups": "{} groups",
+    "rounding": "{} rounding",
     "tp": "TP {}",
     "source": "from rank {}",
     "target": "to rank {}",
 }
-_SELF_EXPLAINING_AXES = frozenset(("dtype", "op", "collective", "layout", "recipe", "model", "layer"))
+_SELF_EXPLAINING_AXES = frozenset(("dtype", "op", "collective", "layout", "recipe", "model", "layer", "skew"))
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 

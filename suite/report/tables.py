@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilemark.suite.records.cases import Case, group_by
 from tilemark.suite.records.labels import TIMES, axes_label, list_label, number_label, printable
@@ -34,38 +34,29 @@ class Table:
 
 
 def outcomes(runs: Sequence[Run], wanted: Sequence[str]) -> Table:
-    """The cases with one of the `wanted` statuses. Those of a variant that give the same reason share a row."""
-    found = [(run.label, case) for run in runs for case in run.cases if case.status in wanted]
-    found.sort(key=lambda pair: wanted.index(pair[1].status))
-    alike = group_by(
-        found,
-        lambda pair: (
-            pair[0],
-            pair[1].status,
-            pair[1].benchmark,
-            pair[1].variant,
-            str(pair[1].fields.get("reason") or ""),
-        ),
-    )
+    """The cases with one of the `wanted` statuses. Those of a benchmark that give the same reason share a row."""
+    found = [replace(case, run=run.label) for run in runs for case in run.cases if case.status in wanted]
+    found.sort(key=lambda case: wanted.index(case.status))
+    alike = group_by(found, lambda case: (case.run, case.status, case.benchmark, str(case.fields.get("reason") or "")))
     first = 0 if len(runs) > 1 else 1
     rows = [
         [
             Cell(label),
             Cell(status, status),
             Cell(printable(benchmark, 60)),
-            Cell(printable(variant, 60), "name"),
+            Cell(printable(list_label(list(dict.fromkeys(case.variant for case in cases)), 24)), "name"),
             Cell(printable(reason), "prose"),
-            Cell(_places([case for _, case in members]), "prose muted"),
+            Cell(_places(cases), "prose muted"),
         ][first:]
-        for (label, status, benchmark, variant, reason), members in list(alike.items())[:MOST_ROWS]
+        for (label, status, benchmark, reason), cases in list(alike.items())[:MOST_ROWS]
     ]
-    columns = [Cell(name) for name in ("Run", "Status", "Benchmark", "Variant", "Reason", "Cases")[first:]]
+    columns = [Cell(name) for name in ("Run", "Status", "Benchmark", "Variants", "Reason", "Problems")[first:]]
     return Table("", "", "", columns, rows, len(alike) - len(rows))
 
 
 def _places(cases: Sequence[Case]) -> str:
-    shown = "; ".join(axes_label(case.axes) for case in cases[: 2 if len(cases) == 2 else 1])
-    return shown if len(cases) <= 2 else f"{shown} and {len(cases) - 1:,} more"
+    first, *others = dict.fromkeys(case.axes for case in cases)
+    return axes_label(first) + (f" and {len(others):,} more" if others else "")
 
 
 def _span(values: Sequence[str]) -> str:

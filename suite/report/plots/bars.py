@@ -23,11 +23,13 @@ _LANES_A_PAGE = 130
 
 def problem_of(case: Case) -> Axes:
     """The problem, apart from what headings and rows say."""
-    return case.without("rank", "recipe", "data")
+    return case.without("rank", "recipe", "rounding", "data")
 
 
 def recipe_of(case: Case) -> str:
-    return printable(case.fields.get("recipe", ""), 30)
+    """The recipe, with the rule for rounding its scales where that is not the usual one."""
+    recipe, rounding = case.fields.get("recipe", ""), case.fields.get("rounding")
+    return printable(recipe if rounding in (None, "rceil") else f"{recipe}_{rounding}", 30)
 
 
 def pages(group: Group, per_page: int | None = None) -> list[Group]:
@@ -83,7 +85,7 @@ def bar_plot(group: Group, title: str, field: str, unit: str, *, rate: bool) -> 
             panel.axhspan(top, bottom, color=WASH, zorder=0, linewidth=0)
         largest = max((value for case in cases if (value := case.number(field)) > 0), default=1)
         panel.set(xlim=(0, 1.2 * largest), ylim=(depth - 1, -1), xlabel=unit if index + columns >= len(panels) else "")
-        panel.set_title(_title(problem), size=9.5)
+        panel.set_title(title_of(problem), size=9.5)
         labelled = {} if index % columns else blocks
         panel.set_yticks([sum(ends) / 2 for ends in labelled.values()], list(labelled), size=8.5)
         panel.locator_params(axis="x", nbins=4)
@@ -91,7 +93,7 @@ def bar_plot(group: Group, title: str, field: str, unit: str, *, rate: bool) -> 
     return figure
 
 
-def _title(problem: Axes) -> str:
+def title_of(problem: Axes) -> str:
     """The model and layer above the shape, since a panel is too narrow for both."""
     origin = tuple(axis for axis in problem if axis[0] in ("model", "layer", "tp"))
     parts = origin, tuple(axis for axis in problem if axis not in origin)

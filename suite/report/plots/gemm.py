@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from tilemark.suite.records import Axes
 from tilemark.suite.records.cases import Case, group_by
 from tilemark.suite.records.labels import TIMES, axes_label, number_label, printable
-from tilemark.suite.report.plots.bars import bar_plot, problem_of, recipe_of
+from tilemark.suite.report.plots.bars import bar_plot, problem_of, recipe_of, title_of
 from tilemark.suite.report.plots.canvas import Grid, Heading, Key, frame, log_axis, look_of, text_width
 from tilemark.suite.report.plots.curves import curves_of, legend_of
 from tilemark.suite.report.plots.heat import draw_cells
@@ -64,7 +64,10 @@ def speedups(group: Group) -> Figure:
 
 def on_roofline(group: Group) -> list[Case]:
     needed = ("tflops", "intensity", "peak_tflops", "copy_gbps")
-    return [case for case in group.timed if all(case.number(name) > 0 for name in needed)]
+    # A row's intensity is its recipe's, which is not what the unquantised baseline moves.
+    return [
+        case for case in group.timed if case.variant != _UNQUANTISED and all(case.number(name) > 0 for name in needed)
+    ]
 
 
 def roofline(group: Group) -> Figure:
@@ -118,37 +121,54 @@ def _distinct(peaks: Sequence[float]) -> list[float]:
 
 
 def with_error(group: Group) -> list[Case]:
-    return [case for case in group.timed if case.number("recipe_error") > 0 and case.number("tflops") > 0]
+    measured = (case for case in group.timed if case.number("recipe_error") > 0 and case.number("tflops") > 0)
+    return [case for case in measured if case.variant != _UNQUANTISED]
 
 
 def error_against_speed(group: Group) -> Figure:
     """Each recipe's fastest variant, on the least and the most work among the shapes that ran the most recipes."""
-    shapes = group_by(with_error(group), problem_of)
-    most = max(len({recipe_of(case) for case in cases}) for cases in shapes.values())
-    full = [row for row, cases in shapes.items() if len({recipe_of(case) for case in cases}) == most]
-    full.sort(key=lambda row: shapes[row][0].number("tflops") * shapes[row][0].median_us)
-    chosen = list(dict.fromkeys((full[0], full[-1])))
-
-    def name_of(case: Case) -> str:
-        return _UNQUANTISED if case.variant == _UNQUANTISED else recipe_of(case)
-
-    present = {name_of(case) for row in chosen for case in shapes[row]}
-    styles = {**RECIPE_STYLES, **{name: style_from_name(name) for name in sorted(present - RECIPE_STYLES.keys())}}
-    looks = {
-        name: look_of(style, line=False, markersize=8.5, alpha=0.9) for name, style in styles.items() if name in present
+    shapes = {shape: group_by(cases, recipe_of) for shape, cases in group_by(with_error(group), problem_of).items()}
+    best = {
+        shape: {recipe: case for recipe, rivals in recipes.items() if (case := fastest(rivals))}
+        for shape, recipes in shapes.items()
     }
+    most = max(map(len, best.values()))
+    work = {
+        shape: max(case.number("tflops") * case.median_us for case in found.values())
+        for shape, found in best.items()
+        if len(found) == most
+    }
+    chosen = list(dict.fromkeys(pick(work, key=work.__getitem__) for pick in (min, max)))
+    present = {recipe for shape in chosen for recipe in best[shape]}
+    styles = {**RECIPE_STYLES, **{name: style_from_name(name) for name in sorted(present - RECIPE_STYLES.keys())}}
+    looks = {name: look_of(styles[name], line=False, markersize=8.5, alpha=0.9) for name in styles if name in present}
     note = "Each recipe's fastest variant. Error is against the unquantised product. Lower right is best."
     heading = Heading("Scaled GEMM error against speed", group.describe(), group.caveat, note)
-    grid = Grid(len(chosen), 2, 7.4 if len(chosen) == 1 else 4.0, 4.0, gap=0.65)
+    grid = Grid(len(chosen), 2, 6.4 if len(chosen) == 1 else 4.0, 4.0, gap=0.65, above=0.45)
     figure, panels = frame(heading, grid, [Key("Recipe"), *(Key(name, look) for name, look in looks.items())])
-    errors = [100 * case.number("recipe_error") for row in chosen for case in shapes[row]]
-    for panel, row in zip(panels, chosen, strict=True):
-        best = {name: case for name, rivals in group_by(shapes[row], name_of).items() if (case := fastest(rivals))}
-        for name, case in best.items():
+    errors = [100 * case.number("recipe_error") for shape in chosen for case in best[shape].values()]
+    for panel, shape in zip(panels, chosen, strict=True):
+        speeds = [case.number("tflops") for case in best[shape].values()]
+        for name, case in best[shape].items():
             panel.plot(case.number("tflops"), 100 * case.number("recipe_error"), **looks[name])
+        plain = fastest(case for case in group.cases if case.variant == _UNQUANTISED and problem_of(case) == shape)
+        if plain and (speed := plain.number("tflops")) > 0:
+            speeds.append(speed)
+            panel.axvline(speed, color=MUTED, linewidth=1, linestyle=(0, (4, 2)))
+            where = panel.get_xaxis_transform()
+            panel.text(
+                speed,
+                0.5,
+                "bf16, unquantised",
+                transform=where,
+                rotation=90,
+                ha="right",
+                va="center",
+                size=8.5,
+                color=MUTED,
+            )
         log_axis(panel, "y", errors, lambda percent: f"{percent:g}%")
-        panel.set(xlim=(0, 1.1 * max(case.number("tflops") for case in best.values())), xlabel="TFLOP/s")
-        panel.set_title(printable(axes_label(row), 44))
+        panel.set(xlim=(0, 1.1 * max(speeds)), xlabel="TFLOP/s", title=title_of(shape))
         panel.grid(True, axis="x")
-    panels[0].set_ylabel("Relative error of the recipe", color=MUTED)
+    panels[0].set_ylabel("Relative error of the recipe")
     return figure

@@ -63,6 +63,10 @@ STYLES: Mapping[str, Style] = {
     "ring": Style(PINK, "o"),
     "halving_doubling": Style(OLIVE, "h"),
     "hierarchical": Style(WINE, "d", _DOTTED),
+    "tiled": Style(SKY, "s"),
+    "streaming": Style(GREEN, "o"),
+    "persistent": Style(VERMILION, "^"),
+    "predecoded": Style(ORANGE, "D"),
     "put": Style(BLUE, "^"),
     "get": Style(VERMILION, "v"),
     "signal": Style(GREEN, "o"),
@@ -88,7 +92,6 @@ RECIPE_STYLES: Mapping[str, Style] = {
     "nvfp4": Style(VERMILION, "D"),
     "nvfp4_single_scale": Style(ORANGE, "d"),
     "mxfp4": Style(WINE, "X"),
-    "bf16": STYLES["bf16"],
 }
 _ORDER = {name: index for index, name in enumerate(STYLES)}
 

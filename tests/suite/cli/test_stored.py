@@ -2,22 +2,17 @@ import subprocess
 import sys
 
 import pytest
-import typer
 from typer.testing import CliRunner
 
 from tests.suite.stored_runs import store, sweep, untimed
-from tilemark.suite.cli import stored
+from tilemark.suite.cli import build_app
 from tilemark.suite.errors import UsageError
-
-COMMANDS = {"report": stored.report, "compare": stored.compare, "import": stored.import_log, "export": stored.export}
 
 
 @pytest.fixture
 def tilemark(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    app = typer.Typer()
-    for name, command in COMMANDS.items():
-        app.command(name)(command)
+    app = build_app()
     return lambda line: CliRunner().invoke(app, line, catch_exceptions=False)
 
 

@@ -90,6 +90,22 @@ def test_cells_show_the_stored_figures(tmp_path):
     assert (cell.get_text(), cell.get_position()) == ("700", (1.5, 0.5))
 
 
+def test_error_against_speed_shows_the_fastest_of_each_recipe_and_rounding(tmp_path):
+    rows = (
+        ("auto", "rceil", 4, 0.1),
+        ("tiled", "rceil", 8, 0.1),
+        ("auto", "floor", 2, 0.2),
+        ("bf16", "floor", 1, None),
+    )
+    cases = [
+        timed("gemm", name, time, recipe="mxfp4", rounding=rounding, tflops=8 / time, recipe_error=error)
+        for name, rounding, time, error in rows
+    ]
+    *points, unquantised = plots_of(store(tmp_path, cases))["gemm-error"].draw().axes[0].lines
+    assert [line.get_xydata().tolist() for line in points] == [[[2, 10]], [[4, 20]]]
+    assert list(unquantised.get_xdata()) == [8, 8]
+
+
 def test_runs_overlay_and_split_into_panels_when_crowded(tmp_path):
     for variants, panels in ((["ring"], 1), (EVERY_VARIANT[:5], 5)):
         folders = [store(tmp_path / f"{panels}" / name, sweep(variants)) for name in ("before", "after")]
