@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilemark.suite.errors import UsageError
+from tilemark.suite.errors import UsageError, known
 
 _LARGEST_CONFIG_BYTES = 16 * 2**20
-_GATED_ACTIVATIONS = ("silu", "swish", "swiglu", "geglu")
+# A configuration does not say whether its feed-forward layer has a gate. Gemma aside, its activation tells.
+_GATED = ("silu", "swish", "swiglu", "geglu")
+_UNGATED = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "quick_gelu", "relu", "relu2", "xielu")
 
 
 def _config(hidden: int, heads: int, kv_heads: int, inner: int, experts: int = 0, top: int = 0) -> dict[str, int]:
@@ -79,9 +81,9 @@ def _letters_and_digits(name: str) -> str:
 
 def load_model(name: str) -> Model:
     """Take a built-in name in any case and punctuation, a config.json, or a folder that holds one."""
-    for known, config in MODELS.items():
-        if _letters_and_digits(known) == _letters_and_digits(name) and "/" not in name:
-            return Model(known, known, config)
+    for built_in, config in MODELS.items():
+        if _letters_and_digits(built_in) == _letters_and_digits(name) and "/" not in name:
+            return Model(built_in, built_in, config)
     try:
         path = Path(name).expanduser()
         path = path / "config.json" if path.is_dir() else path
@@ -123,8 +125,9 @@ def _attention(model: Model, tp: int) -> Iterator[Layer]:
 
 def _feed_forward(model: Model, tp: int, prefix: str, inner: int, *routing: int) -> Iterator[Layer]:
     hidden, own = model.size("hidden_size"), model.share("feed-forward channels", inner, tp)
-    activation = model.config.get("hidden_act") or "silu"
-    gated = activation in _GATED_ACTIVATIONS or "gemma" in str(model.config.get("model_type"))
+    activation = str(model.config.get("hidden_act") or "silu").strip().lower()
+    known(activation, _GATED + _UNGATED, f"hidden_act in {model.origin}:")
+    gated = activation in _GATED or "gemma" in str(model.config.get("model_type"))
     yield Layer(prefix + ("gate_up" if gated else "up"), own * (1 + gated), hidden, *routing)
     yield Layer(prefix + "down", hidden, own, *routing)
 

@@ -96,6 +96,7 @@ def test_kinds_of_feed_forward_layer(tmp_path, config, expected):
         (SMALL | {"hidden_size": "256"}, 1, 'hidden_size must be a positive whole number, not "256"'),
         (SMALL | {"intermediate_size": [512, 256]}, 1, "intermediate_size must be a positive whole number"),
         (SMALL | {"num_attention_heads": -8}, 1, "num_attention_heads must be"),
+        (SMALL | {"hidden_act": "silu."}, 1, "unknown hidden_act .* Did you mean 'silu'"),
         (SMALL, 3, "--tp 3 does not divide the 8 attention heads"),
         (SMALL | {"num_attention_heads": 12, "num_key_value_heads": 6}, 4, "6 KV heads"),
     ],
