@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tilemark.kernels.gemm.baselines.cublaslt_calls import WORKSPACE_BYTES, Addresses, Form, Matrix, algorithms, missing
+from tilemark.kernels.gemm.baselines.cublaslt_calls import Addresses, Form, Matrix, algorithms, missing
+from tilemark.kernels.gemm.plan import Workspace
 from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand, Problem, Split
 from tilemark.kernels.gemm.quantize.decode import bind_decode, matrices
@@ -78,7 +79,7 @@ def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Pr
     decoded = {(operand, side): _decode(operand, side, first, ends, device) for operand, side in operands}
     pairs = [(decoded[problem.a, "a"], decoded[problem.b, "b"]) for problem in problems]
     calls = [list(_calls(problem, *pair)) for problem, pair in zip(problems, pairs, strict=True)]
-    workspace = device.xp.empty(WORKSPACE_BYTES, np.uint8)
+    workspace = Workspace(device)
     route = "cublaslt" if ends is None else "cublaslt, one call a group"
     for choice in range(min((len(algorithms(form)) for form, _ in calls[0]), default=1)):
         yield [

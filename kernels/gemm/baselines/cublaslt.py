@@ -1,17 +1,15 @@
 """cuBLASLt's own scaled products, in every mode that it has."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import numpy as np
 import triton
 import triton.language as tl
 
 from tilemark.kernels.gemm.baselines.cublaslt_calls import Addresses, Form, Matrix, algorithms, library, missing
+from tilemark.kernels.gemm.plan import Workspace
 from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.problem import AnyProblem, Problem
 from tilemark.kernels.gemm.recipes import FP32, ScalingType
-from tilemark.kernels.runtime.arrays import describe, pointer
 from tilemark.kernels.runtime.device import Device
 
 _SCALE_MODES = {
@@ -79,29 +77,23 @@ def unmet(problem: AnyProblem, device: Device) -> str | None:
     return None if algorithms(_form(problem)) else f"cuBLASLt offers no {name} kernel for this problem"
 
 
-def _plan(problem: AnyProblem, device: Device, choice: int, workspace: Any = None) -> Prepared:
+def prepare(problem: AnyProblem, device: Device, workspace: Workspace | None = None, choice: int = 0) -> Prepared:
+    """By default the heuristic's first choice, with scratch memory of its own. Nothing is run or timed here."""
     assert isinstance(problem, Problem)
-    a, b, offered = problem.a, problem.b, algorithms(_form(problem))
-    if workspace is None:
-        workspace = device.xp.empty(offered.workspace_bytes[choice], np.uint8)
+    a, b, workspace = problem.a, problem.b, workspace or Workspace(device)
     alpha, steps = None, []
     if a.global_scale and b.global_scale:
-        alpha = device.xp.empty(2, FP32)
+        alpha = workspace.array("cublaslt alpha", (2,), FP32)
         factors = a.global_scale.pointer(), b.global_scale.pointer()
-        steps.append(device.bind(global_factor, (1,), *factors, pointer(alpha), num_warps=1))
-    arrays = (a.data, b.data, problem.out, a.scale, b.scale, problem.bias, None if alpha is None else describe(alpha))
+        steps.append(device.bind(global_factor, (1,), *factors, alpha.pointer(), num_warps=1))
+    arrays = (a.data, b.data, problem.out, a.scale, b.scale, problem.bias, alpha)
     addresses = Addresses(*(array.address if array else 0 for array in arrays))
-    return Prepared("cublaslt", (*steps, offered.bind(choice, addresses, workspace)), (workspace, alpha))
-
-
-def prepare(problem: AnyProblem, device: Device) -> Prepared:
-    """The heuristic's first choice. Nothing is run or timed here."""
-    return _plan(problem, device, 0)
+    return Prepared("cublaslt", (*steps, algorithms(_form(problem)).bind(choice, addresses, workspace)))
 
 
 def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Prepared]]:
-    """Plans for problems of one form, once for each algorithm on offer. They share a workspace."""
+    """Plans for problems of one form, once for each algorithm on offer."""
     assert isinstance(problems[0], Problem)
-    for choice, size in enumerate(algorithms(_form(problems[0])).workspace_bytes):
-        workspace = device.xp.empty(size, np.uint8)
-        yield [_plan(problem, device, choice, workspace) for problem in problems]
+    workspace = Workspace(device)
+    for choice in range(len(algorithms(_form(problems[0])))):
+        yield [prepare(problem, device, workspace, choice) for problem in problems]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tilemark.kernels.errors import CudaError
+from tilemark.kernels.gemm.plan import Workspace
 from tilemark.kernels.gemm.recipes import BF16, E2M1_PAIR, E4M3, E5M2, FP16, FP32
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.device import Device
@@ -140,17 +141,18 @@ class Algorithms:
     def __len__(self) -> int:
         return len(self.workspace_bytes)
 
-    def bind(self, choice: int, addresses: Addresses, workspace: Any) -> Callable[[int | None], None]:
-        """Return a capturable call of one algorithm. `workspace` is a CuPy array of at least the bytes it asks for."""
+    def bind(self, choice: int, addresses: Addresses, workspace: Workspace) -> Callable[[int | None], None]:
+        """Return a capturable call of one algorithm, which keeps the workspace alive."""
         lt, operation = library(), _operation(self.form, addresses)
+        scratch = workspace.array("cublaslt", (self.workspace_bytes[choice],), np.uint8)
         first, second, unread, out = (layout.handle for layout in self.layouts)
         alpha = addresses.alpha if self.form.alpha_on_device else _ONE_AND_ZERO.ctypes.data
         arguments = (
             *(_handle(self.form.gpu), operation.handle, alpha, addresses.b, first, addresses.a, second),
             *(alpha + FP32.itemsize, addresses.out, unread, addresses.out, out),
-            *(self.results[choice].ptr, workspace.data.ptr, workspace.nbytes),
+            *(self.results[choice].ptr, scratch.address, scratch.size),
         )
-        current_stream = import_module("cupy").cuda.get_current_stream
+        current_stream = workspace.device.xp.cuda.get_current_stream
 
         def call(stream: int | None = None, _alive: object = (self, operation, workspace)) -> None:
             try:

@@ -1,6 +1,8 @@
 """The public calls: check the arguments, allocate the result, and bind the passes."""
 
 import sys
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +48,20 @@ def _element_type(element_type: Any, recipe: Recipe) -> np.dtype[Any]:
     return allowed[name]
 
 
+def new_array(device: Device, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any], zeroed: bool = False) -> Any:
+    """A torch tensor if `like` is one, else an array of the device's own kind."""
+    if hasattr(like, "new_empty"):
+        name = "float4_e2m1fn_x2" if dtype == E2M1_PAIR else dtype.name
+        return (like.new_zeros if zeroed else like.new_empty)(shape, dtype=getattr(sys.modules["torch"], name))
+    # CuPy allocates no FP8 array, but it views bytes as one.
+    return (device.xp.zeros if zeroed else device.xp.empty)(shape, f"u{dtype.itemsize}").view(dtype)
+
+
+def _current(array: Array) -> Any:
+    """A context in which the array's GPU is the current one."""
+    return nullcontext() if array.gpu is None else array.device.xp.cuda.Device(array.gpu)
+
+
 def prepare_quantize(
     source: Any,
     recipe: Recipe | str,
@@ -71,16 +87,16 @@ def prepare_quantize(
         _check_offs(ends, matrix, recipe, side)
     owner = device or matrix.device
 
-    def new(shape: tuple[int, ...], dtype: np.dtype[Any], zeroed: bool = False) -> Any:
-        if not hasattr(source, "new_empty"):
-            return (owner.xp.zeros if zeroed else owner.xp.empty)(shape, dtype)
-        name = "float4_e2m1fn_x2" if dtype == E2M1_PAIR else dtype.name
-        return (source.new_zeros if zeroed else source.new_empty)(shape, dtype=getattr(sys.modules["torch"], name))
-
-    result = allocate(new, matrix.shape, recipe, side, _element_type(element_type, recipe), ends.size if ends else None)
-    request = Request(matrix, result.operand(), scaling_of(recipe, side), rounding, ends)
-    state = new((request.tensor_scales.size, 2), np.dtype(np.int32), zeroed=True) if request.tensor_scales else None
-    steps = bind_passes(request, None if state is None else describe(state), owner)
+    elements = _element_type(element_type, recipe)
+    with _current(matrix):
+        result = allocate(
+            partial(new_array, owner, source), matrix.shape, recipe, side, elements, ends.size if ends else None
+        )
+        request = Request(matrix, result.operand(), scaling_of(recipe, side), rounding, ends)
+        state = None
+        if request.tensor_scales:
+            state = new_array(owner, source, (request.tensor_scales.size, 2), np.dtype(np.int32), zeroed=True)
+        steps = bind_passes(request, None if state is None else describe(state), owner)
     return result, Prepared("quantize", steps, (source, offs, result, state))
 
 
@@ -100,5 +116,6 @@ def quantize(
     rule for e8m0 scales, and `element_type` may ask for e5m2. A torch tensor gives torch tensors.
     """
     result, plan = prepare_quantize(source, recipe, side, rounding=rounding, element_type=element_type, offs=offs)
-    plan(callers_stream(source))
+    with _current(describe(source)):
+        plan(callers_stream(source))
     return result

@@ -1,9 +1,11 @@
 """The scaled-GEMM tables of `tilemark list`: for each name, what it is and why it cannot run on this device."""
 
 from collections.abc import Callable
+from functools import partial
 
 from tilemark.kernels.gemm.baselines.table import BASELINES
 from tilemark.kernels.gemm.problem import AnyProblem
+from tilemark.kernels.gemm.quantize.api import new_array
 from tilemark.kernels.gemm.quantized import allocate
 from tilemark.kernels.gemm.recipes import BF16, RECIPES, Recipe, Scaling
 from tilemark.kernels.gemm.variants import VARIANTS
@@ -17,7 +19,7 @@ _SAMPLE_ROWS, _SAMPLE_SIZE = (16, 1024), 1024
 
 def _sample(recipe: Recipe, m: int, device: Device) -> AnyProblem:
     a, b = (
-        allocate(device.xp.empty, (rows, _SAMPLE_SIZE), recipe, side, recipe.operand_types[0][0])
+        allocate(partial(new_array, device, None), (rows, _SAMPLE_SIZE), recipe, side, recipe.operand_types[0][0])
         for rows, side in ((m, "a"), (_SAMPLE_SIZE, "b"))
     )
     return product_of(recipe, a, b, device.xp.empty((m, _SAMPLE_SIZE), BF16))

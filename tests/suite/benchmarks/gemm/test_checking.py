@@ -13,7 +13,9 @@ from tilemark.suite.benchmarks.gemm.operands import Operands
 
 def on_host(device, operand):
     def fetch(array):
-        return device.to_host(array) if array.flags.c_contiguous else fetch(array.swapaxes(-1, -2)).swapaxes(-1, -2)
+        if not array.flags.c_contiguous:
+            return fetch(array.swapaxes(-1, -2)).swapaxes(-1, -2)
+        return device.to_host(array.view(np.uint8)).view(array.dtype)
 
     return Quantized(*map(fetch, (operand.data, *operand.scales)))
 
