@@ -10,6 +10,7 @@ from tilemark.kernels.errors import (
     TilemarkError,
     TimedOutError,
 )
+from tilemark.kernels.gemm import ScalingType, SwizzleType, scaled_grouped_mm, scaled_mm
 from tilemark.kernels.layout import (
     Layout,
     Tensor,
@@ -33,6 +34,8 @@ __all__ = [
     "NotInitializedError",
     "PeerAccessError",
     "PeerBuffer",
+    "ScalingType",
+    "SwizzleType",
     "Team",
     "Tensor",
     "Tile",
@@ -43,6 +46,8 @@ __all__ = [
     "make_shape",
     "make_stride",
     "row_major",
+    "scaled_grouped_mm",
+    "scaled_mm",
     "tile_allgather",
     "tile_allreduce",
     "tile_at",

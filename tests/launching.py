@@ -40,7 +40,18 @@ def mpirun(ranks, *command, options=(), env=None, timeout=300, cwd=ROOT):
 
 def pytest_on_ranks(ranks, backend, *arguments, env=None, **launch):
     """Run the tests of `tests/on_ranks` on every rank of a job."""
-    command = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:xdist", *arguments)
+    command = (
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "no:xdist",
+        "--capture=sys",
+        *arguments,
+    )
     done = mpirun(ranks, *command, env={"TILEMARK_TEST_BACKEND": backend, **(env or {})}, **launch)
     print(done.stdout[-6000:], done.stderr[-6000:])
     assert done.returncode == 0

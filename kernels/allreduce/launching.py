@@ -9,6 +9,7 @@ import triton.language as tl
 
 from tilemark.kernels.allreduce.primitives.call import UNIT_BYTES, Call, View
 from tilemark.kernels.allreduce.primitives.reduction import OPS
+from tilemark.kernels.errors import InvalidArgumentError
 from tilemark.kernels.runtime.bridge import Launch
 from tilemark.kernels.runtime.overlap import admit_next_kernel, await_earlier_kernels
 from tilemark.kernels.runtime.peer_buffer import Peers
@@ -28,6 +29,13 @@ class Shape:
     warps: int
     unroll: int
     blocks_per_sm: int
+
+    def __post_init__(self) -> None:
+        if (
+            not {self.warps, self.unroll, self.blocks_per_sm} <= {1, 2, 4, 8, 16, 32}
+            or self.warps * self.blocks_per_sm > 32
+        ):
+            raise InvalidArgumentError(f"shape: expected powers of two, and 32 warps an SM at most, got {self}")
 
     def __str__(self) -> str:
         return f"{self.warps} warps, unroll {self.unroll}, {self.blocks_per_sm} blocks/SM"

@@ -9,7 +9,7 @@ from tilemark.kernels.allreduce.launching import MOST_ELEMENTS, Geometry, Operan
 from tilemark.kernels.allreduce.request import Prepared, check_reduction, in_sequence, window
 from tilemark.kernels.allreduce.variants import SYMMETRIC, TILE_VARIANTS, Variant, algorithm, shared_out, whole
 from tilemark.kernels.errors import InvalidArgumentError, PeerAccessError
-from tilemark.kernels.layout import Tile, extent, footprint, offset
+from tilemark.kernels.layout import Layout, Tile, extent, footprint, offset
 from tilemark.kernels.runtime.arrays import Array, callers_stream
 from tilemark.kernels.runtime.streams import Pending, stream_handle
 from tilemark.kernels.runtime.team import Team
@@ -44,23 +44,23 @@ def _storage(team: Team, tile: Tile, name: str) -> Array:
     if (axes and axes[0][0] == 0) or (len(axes) == 2 and axes[1][0] <= axes[0][0] * (axes[0][1] - 1)):
         raise InvalidArgumentError(f"{name}: expected rows or columns that lie apart, got {layout}")
     array = team.describe(tile.tensor.data, name)
-    room = footprint(type(layout)(array.shape, array.strides)) if array.shape else 1
+    room = footprint(Layout(array.shape, array.strides)) if array.shape else 1
     if footprint(layout) > room:
         raise InvalidArgumentError(f"{name}: its layout spans {footprint(layout)} elements, and its array {room}")
     return window(array, offset(layout, tile.start), 1)
 
 
-def _overlap(source: Tile, target: Tile, arrays: tuple[Array, Array], extents: list[int]) -> bool:
-    """Whether two tiles share some elements without being the same. Tiles of different layouts must lie apart."""
-    layouts = (source.tensor.layout, target.tensor.layout)
-    strides = [tuple(map(int, layout.stride)) for layout in layouts]
-    gap = (arrays[1].address - arrays[0].address) // arrays[0].dtype.itemsize
-    reach = [footprint(type(layouts[0])(tuple(extents), stride)) for stride in strides]
-    if gap >= reach[0] or -gap >= reach[1]:
+def overlap(source: Layout, target: Layout, gap: int) -> bool:
+    """Whether two tiles, `gap` elements apart, share some elements without being the same.
+
+    Tiles with different strides count as overlapping unless one ends before the other begins.
+    """
+    if gap >= footprint(source) or -gap >= footprint(target):
         return False
-    if strides[0] != strides[1]:
+    if source.stride != target.stride:
         return True
-    (short, columns), (long, rows) = sorted([*zip(strides[0], extents, strict=True), (reach[0], 1)])[:2]
+    axes = [(stride, size) for stride, size in zip(source.stride, source.shape, strict=True) if size > 1]
+    (short, columns), (long, rows), *_ = sorted(axes) + [(footprint(source), 1)] * 2
     steps = (gap - row * long for row in (gap // long, gap // long + 1) if abs(row) < rows)
     return gap != 0 and any(step % short == 0 and abs(step) < short * columns for step in steps)
 
@@ -101,14 +101,15 @@ def prepare(
         target = all_gather.section(source, target, team.rank)
         arrays = (arrays[0], _storage(team, target, "target"))
     extents = [int(min(extent(source, axis), extent(target, axis))) for axis in axes]
+    strides = [[int(stride) for stride in tile.tensor.layout.stride] for tile in (source, target)]
+    read, written = (Layout(tuple(extents), tuple(stride)) for stride in strides)
     if min(largest) == 0:
         return Prepared(in_sequence([]))
     if min(extents) == 0:
         # This rank's section lies past the boundary. It has nothing to write, but its peers wait for it.
         arrays = (arrays[0], window(team.describe(target.tensor.data, "target"), 0, 1))
-    elif _overlap(source, target, arrays, extents):
+    elif overlap(read, written, (arrays[1].address - arrays[0].address) // arrays[0].dtype.itemsize):
         raise InvalidArgumentError("target: expected the source itself or elements apart from it, got an overlap")
-    strides = [[int(stride) for stride in tile.tensor.layout.stride] for tile in (source, target)]
     (rows, columns), _ = _as_matrix(largest, strides)
     if rows * columns > MOST_ELEMENTS:
         raise InvalidArgumentError(f"source: expected at most {MOST_ELEMENTS} elements, got {rows * columns}")

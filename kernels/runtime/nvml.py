@@ -49,7 +49,7 @@ def _watts(milliwatts: int | None) -> float | None:
 
 
 def _fabric(handle: Any, fabric: Fabric) -> Fabric:
-    info = pynvml.c_nvmlGpuFabricInfo_v2_t(version=pynvml.nvmlGpuFabricInfo_v2)
+    info = pynvml.c_nvmlGpuFabricInfo_v2_t()
     try:
         pynvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
     except pynvml.NVMLError as error:

@@ -15,5 +15,9 @@ def await_earlier_kernels() -> None:
 
 @triton.jit
 def admit_next_kernel() -> None:
+    """Comes after `await_earlier_kernels`, so that two kernels of a stream are resident at most.
+
+    A GPU holds a limited number of kernels. If ranks that share it queue up more, one that they wait for cannot start.
+    """
     if capability() >= 90:
         tl.extra.cuda.gdc_launch_dependents()

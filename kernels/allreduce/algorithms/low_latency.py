@@ -28,6 +28,7 @@ def reduce_mail(call: Call, half: tl.tensor, piece: Piece, own: tl.tuple) -> Any
 def _exchange(call: Call, span: Span, _: tl.tensor) -> None:
     piece = cut(call, span, 0)
     await_earlier_kernels()
+    admit_next_kernel()
     values, half = load(call, piece), current_half(call)
     own = seal(values)
     for rank in tl.static_range(len(call.team.workspace.ranks)):
@@ -38,5 +39,4 @@ def _exchange(call: Call, span: Span, _: tl.tensor) -> None:
 
 @triton.jit
 def run(call: Call) -> None:
-    admit_next_kernel()
     sweep(_exchange, call, 0, 1)

@@ -19,6 +19,7 @@ def _exchange(call: Call, span: Span, _: tl.tensor) -> None:
     ranks: tl.constexpr = len(call.team.workspace.ranks)
     mine = cut(call, span, call.team.rank)
     await_earlier_kernels()
+    admit_next_kernel()
     own = load(call, mine)
     shares: tl.tuple = ()
     masks: tl.tuple = ()
@@ -39,5 +40,4 @@ def _exchange(call: Call, span: Span, _: tl.tensor) -> None:
 
 @triton.jit
 def run(call: Call) -> None:
-    admit_next_kernel()
     sweep(_exchange, call, 0, len(call.team.workspace.ranks))

@@ -93,7 +93,9 @@ def _poll(call: Call, slots: tl.tensor, awaited: tl.tensor, own: tl.tuple) -> An
         for sender in tl.static_range(senders):
             wanted = (awaited >> sender & 1) == 1
             unit = (slots + sender * slot_words)[:, None] + tl.arange(0, 4)[None, :]
-            while keep_waiting(team, began, tl.full(unit.shape, sender, tl.int32), tl.load(unit, wanted[:, None], 0) == _EMPTY):
+            while keep_waiting(
+                team, began, tl.full(unit.shape, sender, tl.int32), tl.load(unit, wanted[:, None], 0) == _EMPTY
+            ):
                 pass
             for index in tl.static_range(4):
                 words = words + (tl.load(slots + sender * slot_words + index, wanted, own[index], volatile=True),)

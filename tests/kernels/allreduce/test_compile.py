@@ -70,7 +70,9 @@ def test_the_other_kernels_compile(capability, ranks, dtype):
     bind_copy(team.device, arrays.source.pointer(), arrays.target.pointer(), 4096)
     bind_pack(team.device, arrays.source._replace(shape=(64, 64), strides=(1, 64)), 0, arrays.target, packing=True)
     peers = [team.peers(array) for array in (arrays.source, arrays.target)]
-    team.device.bind(users_kernel, (1,), team.device_team(), *peers, 16, 64, two_shot_push.start, two_shot_push.wait, False)
+    team.device.bind(
+        users_kernel, (1,), team.device_team(), *peers, 16, 64, two_shot_push.start, two_shot_push.wait, False
+    )
     assert len(set(team.device.binaries)) == 6
     assert "ld.global.v4.b32" in team.device.binaries[-1].ptx
 

@@ -1,0 +1,56 @@
+"""The timer's decisions, on a clock that the test drives."""
+
+import numpy as np
+import pytest
+
+from tilemark.kernels.runtime.device import CPU
+from tilemark.suite.measuring import timer
+from tilemark.suite.measuring.settings import Settings
+
+
+class SlowerTwin:
+    """A communicator whose other rank takes twice as long."""
+
+    def Barrier(self):
+        pass
+
+    def allgather(self, times):
+        return [times, [2 * time for time in times]]
+
+
+@pytest.fixture
+def measure(monkeypatch):
+    now, order = [0.0], []
+    monkeypatch.setattr(timer.time, "perf_counter", lambda: now[0])
+
+    def rival(name, call_us):
+        def launch(index):
+            order.append(name)
+            now[0] += call_us() * 1e-6
+
+        return launch, "eager"
+
+    def run(costs, cycle=1, **settings):
+        clock = timer.Timer(CPU, SlowerTwin(), Settings(**settings), None, lambda: None)
+        return clock.measure([rival(*pair) for pair in enumerate(costs)], cycle), order
+
+    return run
+
+
+def test_steady_rivals_take_turns_and_stop_early(measure):
+    timings, order = measure([lambda: 5, lambda: 20], cycle=7)
+    assert [timing.median_us for timing in timings] == pytest.approx([10, 40])
+    assert [(len(timing.samples_us), timing.calls % 7) for timing in timings] == [(15, 0), (15, 0)]
+    assert np.count_nonzero(np.diff(order)) > 5
+
+
+def test_a_noisy_rival_runs_until_its_budget_ends(measure):
+    noise = np.random.default_rng(0)
+    ((timing,), _) = measure([lambda: noise.uniform(100, 400)], calls_per_sample=1, budget_ms=30)
+    assert 30_000 <= sum(timing.samples_us) < 34_000
+    assert not timer.is_stable(timing.samples_us)
+
+
+def test_a_slow_rival_still_gets_three_samples(measure):
+    ((timing,), _) = measure([lambda: 1e6])
+    assert (timing.calls, len(timing.samples_us)) == (1, 3)
