@@ -1,0 +1,38 @@
+# Sourced from the repository's root. Creates .venv if need be, installs tilemark into it, and activates it.
+#   PYTHON            the interpreter for a new environment (default: the first Python 3.11+ on PATH)
+#   TILEMARK_EXTRAS   more extras, separated by commas, such as torch
+
+fail() { echo "tilemark: $*" >&2; exit 2; }
+
+if [ ! -x .venv/bin/pip ]; then
+    for python in ${PYTHON:-python3 python3.13 python3.12 python3.11} ""; do
+        [ -n "$python" ] || fail "needs Python 3.11 or later; set PYTHON to one"
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+    done
+    "$python" -m venv .venv
+fi
+
+# Empty without an NVIDIA driver.
+cuda_major=$(.venv/bin/python -c '
+import ctypes
+version = ctypes.c_int()
+ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+print(version.value // 1000)' 2>/dev/null || true)
+
+extras=${TILEMARK_EXTRAS:-}
+case $cuda_major in
+    "") ;;
+    12) extras+=,cu12 ;;
+    1[3-9]) extras+=,cu13 ;;
+    *) fail "the NVIDIA driver supports CUDA $cuda_major, and tilemark needs 12 or later" ;;
+esac
+# The wheel would hide the machine's own MPI.
+command -v mpirun >/dev/null || extras+=,mpich
+
+wanted="$extras $(cksum < pyproject.toml)"
+if ! grep -qxF -- "$wanted" .venv/installed 2>/dev/null; then
+    echo "Installing tilemark[${extras#,}] into .venv"
+    .venv/bin/pip install --quiet --editable ".[${extras#,}]"
+    echo "$wanted" >> .venv/installed
+fi
+export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH
