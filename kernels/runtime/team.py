@@ -65,6 +65,7 @@ class Team:
         self.channels = workspace.channel_count(self.sm_count)
         self.order = StreamOrder(self.device)
         self.group = world.heap.group(self.members)
+        self._gpu: int | None = getattr(self.device, "index", None)
         self.closed = False
         self.inside: Team = self
         self.between: Team | None = None
@@ -152,7 +153,7 @@ class Team:
     def describe(self, array: Any, name: str, stream: int | None = None) -> Array:
         """Describe an array or peer buffer, which must be on this team's device."""
         described = describe(array.array if isinstance(array, PeerBuffer) else array, name, stream)
-        if described.device is not self.device:
+        if described.gpu != self._gpu:
             where = "in host memory" if described.gpu is None else f"on GPU {described.gpu}"
             raise InvalidArgumentError(f"{name}: expected an array on this rank's {self.device.name}, got one {where}")
         return described

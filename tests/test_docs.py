@@ -1,0 +1,18 @@
+import re
+import sys
+
+from tests.launching import ROOT, mpirun
+
+
+def test_the_library_pages_examples_run(backend, tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    program = "\n".join(examples).replace("Team()", f"Team(backend={backend!r})")
+    (tmp_path / "examples.py").write_text(program + "print('finished')")
+    done = mpirun(3, sys.executable, "-m", "mpi4py", tmp_path / "examples.py")
+    assert (done.returncode, done.stdout.count("finished")) == (0, 3), done.stderr
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name} links to {link}"
