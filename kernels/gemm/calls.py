@@ -13,6 +13,7 @@ from typing import Any
 from tilemark.kernels.errors import InvalidArgumentError
 from tilemark.kernels.gemm.plan import Plan
 from tilemark.kernels.gemm.problem import AnyProblem, Operand, Problem
+from tilemark.kernels.gemm.quantize.api import new_array
 from tilemark.kernels.gemm.recipes import BF16
 from tilemark.kernels.gemm.validation import ALIGNMENT_BYTES, as_tuple, dense_problem, grouped_problem
 from tilemark.kernels.gemm.variants import VARIANTS, Variant
@@ -46,12 +47,6 @@ def _validated(problem: AnyProblem, variant: str) -> _Form:
     if reason := VARIANTS[variant].unmet(problem, problem.out.device):
         raise InvalidArgumentError(f"variant: expected one that can run this call, got {variant!r}: {reason}")
     return _Form(problem, VARIANTS[variant])
-
-
-def _allocate(like: Any, out: Array) -> Any:
-    if hasattr(like, "new_empty"):
-        return like.new_empty(out.shape, dtype=getattr(sys.modules["torch"], str(out.dtype.type.__name__)))
-    return out.device.xp.empty(out.shape, out.dtype)
 
 
 def _on_device(gpu: int | None) -> AbstractContextManager[Any]:
@@ -94,7 +89,7 @@ def _run(
             form = _validated(validate(), variant)
             _remember(_forms, key, form, MOST_FORMS)
         if target is None:
-            out = _allocate(like, form.problem.out)
+            out = new_array(form.problem.out.device, like, form.problem.out.shape, form.problem.out.dtype)
             target = describe(out)
         addresses = (*[array[0] for array in arrays], target[0])
         plan = form.plans.get(addresses)

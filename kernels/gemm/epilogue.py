@@ -17,7 +17,7 @@ from tilemark.kernels.gemm.tiles import lines
 def load_factors(call: Call, rows: tl.tensor, columns: tl.tensor, FORMAT: tl.constexpr) -> Any:
     """A's scale, B's scale and the bias. Load them before the main loop, so that it hides their latency."""
     if FORMAT.bias:
-        bias = tl.load(call.bias + tl.minimum(columns, call.b.rows - 1)).to(tl.float32)
+        bias = tl.load(call.bias + tl.minimum(columns, call.b.rows - 1), volatile=True).to(tl.float32)
     else:
         bias = 0.0
     scale_a = output_scale(call.a, rows, FORMAT.a, FORMAT.two_level)

@@ -13,12 +13,19 @@ def overlapping(device: Device) -> dict[str, bool]:
 
 
 @triton.jit
-def follow_previous_kernel() -> None:
+def follow_previous_kernel(ready: tl.tensor = 0) -> None:
     """Wait for all earlier work on the stream, then let the next kernel set itself up.
 
     Every block must call this before its first read or write of global memory, even if it has nothing to do: the next
-    kernel waits for this one only, and relies on it having waited for the rest.
+    kernel waits for this one only, and relies on it having waited for the rest. `ready` is any int32 that is never
+    negative. Testing it keeps the assembler from moving the wait ahead of the arithmetic that makes it.
     """
     if capability() >= 90:
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
+        tl.inline_asm_elementwise(
+            "{ .reg .pred p; setp.ge.s32 p, $1, 0; @p griddepcontrol.wait; @p griddepcontrol.launch_dependents; } // $0",
+            "=r,r",
+            [ready],
+            tl.int32,
+            False,
+            1,
+        )

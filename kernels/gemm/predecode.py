@@ -22,15 +22,13 @@ from tilemark.kernels.gemm.plan import Plan, Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand
 from tilemark.kernels.gemm.recipes import BF16, E4M3, FP32, RECIPES, ceil_div
 from tilemark.kernels.gemm.scales import decode_scale, output_scale
-from tilemark.kernels.gemm.tiles import count_tiles, find_tile, from_stack
+from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, from_stack
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.device import Device
 
 # A block decodes all of K for this many rows.
 ROWS = tl.constexpr(8)
 BLOCK_K = tl.constexpr(1024)
-# Wider than any B, so that a tile is a band of A's rows.
-_ALL_COLUMNS = tl.constexpr(2**30)
 # A row's largest scale becomes 2^6, as 6 * 2^6 fits e4m3; 2^-8 then keeps 0.5 at e4m3's smallest value.
 _TOP_EXPONENT = tl.constexpr(6)
 _EXACT_SPAN = tl.constexpr(14)
@@ -107,8 +105,8 @@ def decode_operands(call: Call, decoded: Decoded, a_blocks: tl.int32, b_first: t
         bands = tl.cdiv(call.b.rows, ROWS)
         side = from_stack(call.b, (index - a_blocks) // bands)
         _decode_rows(side, (index - a_blocks) % bands * ROWS, call.k_units, decoded, b_first, FORMAT)
-    elif index < count_tiles(call, lanes, FORMAT, ROWS, _ALL_COLUMNS):
-        product, row, _ = find_tile(index, call, lanes, FORMAT, ROWS, _ALL_COLUMNS)
+    elif index < count_tiles(call, lanes, FORMAT, ROWS, ALL_COLUMNS):
+        product, row, _ = find_tile(index, call, lanes, FORMAT, ROWS, ALL_COLUMNS)
         _decode_rows(product.a, row, product.k_units, decoded, 0, FORMAT)
 
 
@@ -173,7 +171,7 @@ def prepare(
     data = workspace.array("decoded", (b_first + b_rows, problem.k), E4M3 if rebase else BF16)
     scale = workspace.array("decoded scales", (b_first + b_rows,), FP32)
     marks = workspace.array("inexact rows", (b_first + b_rows,), np.int8, zeroed=True).pointer()
-    a_blocks = most_tiles(problem, ROWS.value, _ALL_COLUMNS.value)
+    a_blocks = most_tiles(problem, ROWS.value, ALL_COLUMNS.value)
 
     def bind(kernel: Any, blocks: int, **fixed: Any) -> Step:
         fixed |= {"b_first": b_first, "FORMAT": format_of(problem), **overlapping(device)}

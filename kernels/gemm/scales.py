@@ -40,13 +40,16 @@ def decode_scale(code: tl.tensor, BLOCKS: tl.constexpr) -> Any:
 
 @triton.jit
 def output_scale(side: Side, rows: tl.tensor, BLOCKS: tl.constexpr, TWO_LEVEL: tl.constexpr) -> Any:
-    """The part of a side's scaling that is constant along K: a vector if the scales are rowwise, else a scalar."""
+    """The part of a side's scaling that is constant along K: a vector if the scales are rowwise, else a scalar.
+
+    The loads are volatile so that the assembler leaves them ahead of the main loop.
+    """
     if BLOCKS.k == 0 and BLOCKS.rows == 1:
-        scale = tl.load(scale_address(side, rows, 0, BLOCKS))
+        scale = tl.load(scale_address(side, rows, 0, BLOCKS), volatile=True)
     elif BLOCKS.k == 0:
-        scale = tl.load(side.scale)
+        scale = tl.load(side.scale, volatile=True)
     elif TWO_LEVEL:
-        scale = tl.load(side.global_scale)
+        scale = tl.load(side.global_scale, volatile=True)
     else:
         scale = 1.0
     return scale

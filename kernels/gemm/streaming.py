@@ -13,15 +13,15 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import mma_v2
 
 from tilemark.kernels.gemm import tiled
-from tilemark.kernels.gemm.arguments import Call, Side, call_of, format_of, most_tiles
+from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
 from tilemark.kernels.gemm.launch_order import follow_previous_kernel, overlapping
 from tilemark.kernels.gemm.partial_sums import PartialSums, join_splits
 from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.gemm.scales import scale_address
-from tilemark.kernels.gemm.tiles import count_tiles, find_tile, row_starts, warp_lanes
-from tilemark.kernels.gemm.unpack import shortfall, unpack_words
+from tilemark.kernels.gemm.tiles import count_tiles, find_tile, warp_lanes
+from tilemark.kernels.gemm.unpack import indices, load_words, shortfall, unpack_words
 from tilemark.kernels.runtime.device import Device
 
 
@@ -43,45 +43,6 @@ def _sums_layout(warps: int) -> Any:
 
 
 @gluon.jit
-def _indices(WARPS: gl.constexpr, ROWS: gl.constexpr, COLUMNS: gl.constexpr, LAYOUT: gl.constexpr) -> Any:
-    warps = gl.arange(0, WARPS, gl.SliceLayout(1, gl.SliceLayout(2, LAYOUT)))[:, None][:, :, None]
-    rows = gl.arange(0, ROWS, gl.SliceLayout(0, gl.SliceLayout(2, LAYOUT)))[None, :][:, :, None]
-    columns = gl.arange(0, COLUMNS, gl.SliceLayout(0, gl.SliceLayout(1, LAYOUT)))[None, :][:, None, :]
-    return warps, rows, columns
-
-
-@gluon.jit
-def _load(
-    side: Side,
-    first_row: gl.tensor,
-    step: gl.tensor,
-    end: gl.tensor,
-    ROWS: gl.constexpr,
-    BLOCKS: gl.constexpr,
-    FORMAT: gl.constexpr,
-    SHAPE: gl.constexpr,
-) -> Any:
-    """The words of a step for each warp, and the microscales of each 16 bytes. `end` counts 16 bytes."""
-    pieces: gl.constexpr = SHAPE.step_bytes // 16
-    layout: gl.constexpr = gl.BlockedLayout([1, 1, 4], [1, 8, 4], [SHAPE.warps, 1, 1], [2, 1, 0])
-    warps, rows, words = _indices(SHAPE.warps, ROWS, 4 * pieces, layout)
-    word = (step + warps) * (4 * pieces) + words
-    starts = row_starts(side, first_row + rows).to(gl.pointer_type(gl.uint32))
-    codes = gl.load(gl.multiple_of(starts, [16, 16, 16]) + word, word < 4 * end, 0)
-    if BLOCKS.swizzled:
-        layout_of_pieces: gl.constexpr = gl.BlockedLayout([1, 1, 1], [1, 8, 4], [SHAPE.warps, 1, 1], [2, 1, 0])
-        warps, rows, piece = _indices(SHAPE.warps, ROWS, pieces, layout_of_pieces)
-        piece += (step + warps) * pieces
-        address = scale_address(side, first_row + rows, piece * (16 * FORMAT.values_per_byte) // BLOCKS.k, BLOCKS)
-        if BLOCKS.k == 16:
-            address = address.to(gl.pointer_type(gl.uint16))
-        scales = gl.load(address, piece < end, 0).to(gl.uint32)
-    else:
-        scales = 0
-    return codes, scales
-
-
-@gluon.jit
 def _load_step(
     call: Call,
     row: gl.tensor,
@@ -91,10 +52,10 @@ def _load_step(
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> Any:
-    b = _load(call.b, column, step, end, SHAPE.n, FORMAT.b, FORMAT, SHAPE)
-    a = _load(call.a, row, step, end, SHAPE.m, FORMAT.a, FORMAT, SHAPE)
+    b = load_words(call.b, column, step, end, SHAPE.n, SHAPE.step_bytes // 4, 4, FORMAT.b)
+    a = load_words(call.a, row, step, end, SHAPE.m, SHAPE.step_bytes // 4, 4, FORMAT.a)
     if FORMAT.a.k == 128:
-        warps, columns, rows = _indices(SHAPE.warps, SHAPE.n, SHAPE.m, _sums_layout(SHAPE.warps))
+        warps, columns, rows = indices(SHAPE.n, SHAPE.m, _sums_layout(SHAPE.warps))
         piece = (step + warps) * (SHAPE.step_bytes // 16)
         rows = row + rows if FORMAT.a.rows == 1 else row
         columns = column + columns if FORMAT.b.rows == 1 else column
@@ -174,7 +135,7 @@ def streaming_gemm(call: Call, sums: PartialSums, splits: gl.tensor, FORMAT: gl.
     columns = gl.arange(0, SHAPE.n, gl.SliceLayout(1, layout))[:, None]
     rows = gl.arange(0, SHAPE.m, gl.SliceLayout(0, layout))[None, :]
     if FORMAT.split == "":
-        follow_previous_kernel()
+        follow_previous_kernel(row | column | first_step | last_step)
     factors = load_factors(product, row + rows, column + columns, FORMAT)
     shares = accumulate(product, row, column, first_step, last_step, FORMAT, SHAPE)
     total = gl.sum(gl.convert_layout(shares, _output_layout(SHAPE)), 0)

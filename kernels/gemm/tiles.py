@@ -14,6 +14,8 @@ from tilemark.kernels.gemm.arguments import Call, Side
 
 # Consecutive tiles fill a band of this many rows column by column, so that concurrent tiles share both operands in L2.
 BAND_ROWS = tl.constexpr(2048)
+# A tile this wide is a band of A's rows, for kernels that walk A alone.
+ALL_COLUMNS = tl.constexpr(2**30)
 
 
 @triton.jit

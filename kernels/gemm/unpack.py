@@ -8,7 +8,52 @@ from typing import Any
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from tilemark.kernels.gemm.scales import decode_scale
+from tilemark.kernels.gemm.arguments import Side
+from tilemark.kernels.gemm.scales import decode_scale, scale_address
+from tilemark.kernels.gemm.tiles import row_starts
+
+
+@gluon.jit
+def indices(ROWS: gl.constexpr, COLUMNS: gl.constexpr, LAYOUT: gl.constexpr) -> Any:
+    """The three coordinates of a tensor that has a matrix for each warp."""
+    warps = gl.arange(0, gl.num_warps(), gl.SliceLayout(1, gl.SliceLayout(2, LAYOUT)))[:, None][:, :, None]
+    rows = gl.arange(0, ROWS, gl.SliceLayout(0, gl.SliceLayout(2, LAYOUT)))[None, :][:, :, None]
+    columns = gl.arange(0, COLUMNS, gl.SliceLayout(0, gl.SliceLayout(1, LAYOUT)))[None, :][:, None, :]
+    return warps, rows, columns
+
+
+@gluon.constexpr_function
+def _runs_layout(run: int, warps: int) -> Any:
+    return gl.BlockedLayout([1, 1, run], [1, 8, 4], [warps, 1, 1], [2, 1, 0])
+
+
+@gluon.jit
+def load_words(
+    side: Side,
+    first_row: gl.tensor,
+    step: gl.tensor,
+    end: gl.tensor,
+    ROWS: gl.constexpr,
+    WORDS: gl.constexpr,
+    RUN: gl.constexpr,
+    BLOCKS: gl.constexpr,
+) -> Any:
+    """Load what `unpack_words` takes. Warp w gets step `step + w`, of `WORDS` words a row; `end` counts 16 bytes."""
+    warps, rows, word = indices(ROWS, WORDS, _runs_layout(RUN, gl.num_warps()))
+    word += (step + warps) * WORDS
+    starts = row_starts(side, first_row + rows).to(gl.pointer_type(gl.uint32))
+    words = gl.load(gl.multiple_of(starts, [16, 16, 16]) + word, word < 4 * end, 0)
+    if BLOCKS.swizzled:
+        warps, rows, run = indices(ROWS, WORDS // RUN, _runs_layout(1, gl.num_warps()))
+        word = (step + warps) * WORDS + run * RUN
+        per_word: gl.constexpr = 4 if side.data.dtype.element_ty.is_fp8() else 8
+        address = scale_address(side, first_row + rows, word * per_word // BLOCKS.k, BLOCKS)
+        if BLOCKS.k == 16:
+            address = address.to(gl.pointer_type(gl.uint16))
+        scales = gl.load(address, word < 4 * end, 0).to(gl.uint32)
+    else:
+        scales = 0
+    return words, scales
 
 
 @gluon.constexpr_function
@@ -72,30 +117,30 @@ def _spread(scales: gl.tensor, pairs: gl.tensor) -> Any:
 def unpack_words(words: gl.tensor, scales: gl.tensor, DTYPE: gl.constexpr, BLOCKS: gl.constexpr) -> Any:
     """Decode (warp, row, word) into (warp, row, value), in the order along K that needs no exchange between threads.
 
-    A thread holds four words in a row, and the four threads of a quad hold sixteen. `scales` has the microscale bytes
-    of each four words. The result is bf16 with the microscales applied, or fp16 if there are none.
+    A thread holds runs of four words of a row (or eight, of MXFP8), and a quad's runs are neighbours. `scales` has each
+    run's microscale bytes. The result is bf16 with the microscales applied, or fp16 if there are none.
     """
     warps: gl.constexpr = words.shape[0]
     rows: gl.constexpr = words.shape[1]
-    pieces: gl.constexpr = words.shape[2] // 4
+    runs: gl.constexpr = scales.shape[2] if BLOCKS.swizzled else words.shape[2] // 4
+    per_run: gl.constexpr = words.shape[2] // runs * (2 if DTYPE.is_fp8() else 4)
     if DTYPE.is_fp8():
         low, high = gl.inline_asm_elementwise(_fp8_to_fp16(DTYPE), "=r,=r,r", [words], (gl.uint32, gl.uint32), True, 1)
-        pairs = gl.join(low, high).reshape(warps, rows, pieces, 8)
+        pairs = gl.join(low, high).reshape(warps, rows, runs, per_run)
         if BLOCKS.swizzled:
             pairs = _times(_fp16_to_bf16(pairs), _spread(_twice_bf16(decode_scale(scales, BLOCKS)), pairs))
     elif BLOCKS.e8m0:
-        pairs = _e2m1_pairs(words).reshape(warps, rows, pieces, 16)
+        pairs = _e2m1_pairs(words).reshape(warps, rows, runs, per_run)
         pairs = _times(_times(pairs, 0x7E807E80), _spread(_twice_bf16(decode_scale(scales, BLOCKS)), pairs))
     else:
         # A scale times 2^126 would overflow bf16, so these values stay 2^-8 too small: see `shortfall`.
-        factors = decode_scale(gl.join(scales & 0xFF, scales >> 8), BLOCKS).reshape(warps, rows, 2 * pieces) * 2.0**118
-        pairs = _e2m1_pairs(words).reshape(warps, rows, 2 * pieces, 8)
+        factors = decode_scale(gl.join(scales & 0xFF, scales >> 8), BLOCKS).reshape(warps, rows, 2 * runs) * 2.0**118
+        pairs = _e2m1_pairs(words).reshape(warps, rows, 2 * runs, 8)
         pairs = _times(pairs, _spread(_twice_bf16(factors), pairs))
-    per_piece: gl.constexpr = 8 if DTYPE.is_fp8() else 16
-    pairs = pairs.reshape(warps, rows, pieces // 4, 4, per_piece).permute(0, 1, 2, 4, 3)
+    pairs = pairs.reshape(warps, rows, runs // 4, 4, per_run).permute(0, 1, 2, 4, 3)
     even, odd = gl.inline_asm_elementwise("mov.b32 {$0, $1}, $2;", "=h,=h,r", [pairs], (gl.uint16, gl.uint16), True, 1)
     values = gl.join(even, odd).to(gl.bfloat16 if BLOCKS.swizzled else gl.float16, bitcast=True)
-    return values.reshape(warps, rows, 2 * pieces * per_piece)
+    return values.reshape(warps, rows, 2 * runs * per_run)
 
 
 @gluon.constexpr_function

@@ -1,4 +1,4 @@
-"""The persistent kernel: one warp loads with TMA, and one or two warpgroups multiply, scale and store."""
+"""The persistent kernel: a warp for each operand loads with TMA, and up to three warpgroups multiply, scale and store."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from tilemark.kernels.gemm.arguments import Call
-from tilemark.kernels.gemm.hopper.output import join_shared, prefetch_factors, store_slabs
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, accumulate, fill, make_ring
+from tilemark.kernels.gemm.hopper.main_loop import accumulate
+from tilemark.kernels.gemm.hopper.output import join_shared, make_outboxes, prefetch_factors, store_slabs
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, fill, make_ring
 from tilemark.kernels.gemm.hopper.schedule import Schedule, Share, share_of_block, work_of_turn
 from tilemark.kernels.gemm.launch_order import follow_previous_kernel
 from tilemark.kernels.gemm.partial_sums import PartialSums
+from tilemark.kernels.gemm.recipes import ScalingType
 from tilemark.kernels.gemm.tiles import count_tiles, find_tile, warp_lanes
 
 LOADER_REGISTERS = gl.constexpr(40)
@@ -19,7 +21,7 @@ LOADER_REGISTERS = gl.constexpr(40)
 
 @gluon.constexpr_function
 def registers_at_launch(shape: Any) -> int:
-    """Registers a thread, with the loading warp counted as the warpgroup that it occupies."""
+    """Registers a thread, with the loading warps counted as the warpgroup that they occupy."""
     return min(248, 512 // (shape.resident * (shape.warpgroups + 1)) // 8 * 8)
 
 
@@ -43,35 +45,59 @@ def _turn(
 ) -> Any:
     index, first, last = work_of_turn(schedule, share, turn)
     product, row, column = find_tile(index, call, warp_lanes(FORMAT), FORMAT, SHAPE.m, SHAPE.n)
+    # Without this the compiler puts off the divisions behind these until the tile is stored, when they hold it up.
+    row, column = gl.inline_asm_elementwise("", "=r,=r,0,1", [row, column], (gl.int32, gl.int32), False, 1)
+    column = gl.multiple_of(column, 8)
     if FORMAT.split == "":
-        follow_previous_kernel()
+        follow_previous_kernel(row | column | first | last)
     else:
         last = gl.where(product.k_units > 0, last, first)
     origins = (column, row) if SHAPE.transposed else (row, column)
     return index, product, origins, first, last
 
 
+@gluon.constexpr_function
+def _staged_scales(format: Any, shape: Any, left: bool) -> Any:
+    """The scales that travel with a side through the ring. Microscaled A has had its own applied."""
+    if left == shape.transposed:
+        return format.b
+    return ScalingType.RowWise if format.a.swizzled else format.a
+
+
 @gluon.jit
 def _load(
-    ring: Ring, descriptors: gl.tuple, call: Call, schedule: Schedule, FORMAT: gl.constexpr, SHAPE: gl.constexpr
+    ring: Ring,
+    descriptor: tma.tensor_descriptor,
+    call: Call,
+    schedule: Schedule,
+    LEFT: gl.constexpr,
+    FORMAT: gl.constexpr,
+    SHAPE: gl.constexpr,
 ) -> None:
     share = _begin(call, schedule, FORMAT, SHAPE)
     position = (gl.to_tensor(0), gl.to_tensor(0))
     for turn in range(share.turns):
         _, product, origins, first, last = _turn(call, schedule, share, turn, FORMAT, SHAPE)
-        if SHAPE.transposed:
-            position = fill(
-                ring, position, descriptors, (product.b, product.a), origins, first, last, FORMAT.b, FORMAT.a, SHAPE
-            )
-        else:
-            position = fill(
-                ring, position, descriptors, (product.a, product.b), origins, first, last, FORMAT.a, FORMAT.b, SHAPE
-            )
+        side = product.b if LEFT == SHAPE.transposed else product.a
+        buffers, first_row = (ring.left, origins[0]) if LEFT else (ring.right, origins[1])
+        position = fill(
+            ring,
+            buffers,
+            position,
+            descriptor,
+            side,
+            first_row,
+            first,
+            last,
+            _staged_scales(FORMAT, SHAPE, LEFT),
+            2 if LEFT and SHAPE.mode & 4 else 0,
+        )
 
 
 @gluon.jit
 def _multiply(
     ring: Ring,
+    outboxes: gl.tuple,
     call: Call,
     sums: PartialSums,
     schedule: Schedule,
@@ -85,45 +111,78 @@ def _multiply(
         index, product, origins, first, last = _turn(call, schedule, share, turn, FORMAT, SHAPE)
         left_row = origins[0] + GROUP * SHAPE.slabs * SLAB
         factors = prefetch_factors(product, left_row, origins[1], FORMAT, SHAPE)
-        totals, position = accumulate(ring, position, last - first, GROUP, FORMAT, SHAPE)
+        totals, position = accumulate(ring, position, first, last, product.k_units, GROUP, FORMAT, SHAPE)
         complete = last - first == schedule.steps
         if FORMAT.split == "":
             if not complete:
                 totals, complete = join_shared(totals, sums, schedule, index - share.whole_tiles, GROUP, SHAPE)
         if FORMAT.split != "" or complete:
-            store_slabs(totals, factors, product, left_row, origins[1], FORMAT, SHAPE)
+            store_slabs(totals, factors, outboxes, product, left_row, origins[1], FORMAT, SHAPE)
+    if SHAPE.outboxes:
+        tma.store_wait(0)
+
+
+@gluon.jit
+def _prefetch_descriptors() -> None:
+    """Fetch the operands' tensor maps while the previous kernel drains. They are parameters, not its results.
+
+    Gluon has no word for this, so they are named as PTX sees them: a map is followed by two sizes and two strides.
+    """
+    gl.inline_asm_elementwise(
+        "{ .reg .b64 map; mov.b64 map, persistent_gemm_param_0; cvta.param.u64 map, map; prefetch.tensormap [map];"
+        " mov.b64 map, persistent_gemm_param_5; cvta.param.u64 map, map; prefetch.tensormap [map]; } // $0",
+        "=r",
+        [],
+        gl.int32,
+        False,
+        1,
+    )
 
 
 @gluon.jit(do_not_specialize=["call", "schedule"])
 def persistent_gemm(
     left: tma.tensor_descriptor,
     right: tma.tensor_descriptor,
+    out: tma.tensor_descriptor,
     call: Call,
     sums: PartialSums,
     schedule: Schedule,
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> None:
-    if SHAPE.transposed:
-        ring = make_ring(left, right, FORMAT.b, FORMAT.a, SHAPE)
-    else:
-        ring = make_ring(left, right, FORMAT.a, FORMAT.b, SHAPE)
+    if not SHAPE.mode & 8:
+        _prefetch_descriptors()
+    ring = make_ring(left, right, _staged_scales(FORMAT, SHAPE, True), _staged_scales(FORMAT, SHAPE, False), SHAPE)
     if SHAPE.warpgroups == 1:
         gl.warp_specialize(
             [
-                (_multiply, (ring, call, sums, schedule, 0, FORMAT, SHAPE)),
-                (_load, (ring, (left, right), call, schedule, FORMAT, SHAPE)),
+                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 0, FORMAT, SHAPE)),
+                (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
+                (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
             ],
-            [1],
-            [LOADER_REGISTERS],
+            [1, 1],
+            [LOADER_REGISTERS, LOADER_REGISTERS],
+        )
+    elif SHAPE.warpgroups == 2:
+        gl.warp_specialize(
+            [
+                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 0, FORMAT, SHAPE)),
+                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 1, FORMAT, SHAPE)),
+                (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
+                (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
+            ],
+            [4, 1, 1],
+            [_multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS],
         )
     else:
         gl.warp_specialize(
             [
-                (_multiply, (ring, call, sums, schedule, 0, FORMAT, SHAPE)),
-                (_multiply, (ring, call, sums, schedule, 1, FORMAT, SHAPE)),
-                (_load, (ring, (left, right), call, schedule, FORMAT, SHAPE)),
+                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 0, FORMAT, SHAPE)),
+                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 1, FORMAT, SHAPE)),
+                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 2, FORMAT, SHAPE)),
+                (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
+                (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
             ],
-            [4, 1],
-            [_multiplier_registers(SHAPE), LOADER_REGISTERS],
+            [4, 4, 1, 1],
+            [_multiplier_registers(SHAPE), _multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS],
         )

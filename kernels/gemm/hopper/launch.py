@@ -3,12 +3,15 @@
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from tilemark.kernels.gemm.arguments import PITCH_BYTES, Side, call_of, format_of
+from tilemark.kernels.gemm.arguments import PITCH_BYTES, Call, Side, call_of, format_of
+from tilemark.kernels.gemm.hopper.activations import unpack_a
 from tilemark.kernels.gemm.hopper.kernel import persistent_gemm, registers_at_launch
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, STEP_BYTES, Shape
+from tilemark.kernels.gemm.hopper.output import PIECE
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Shape
 from tilemark.kernels.gemm.hopper.schedule import Schedule
 from tilemark.kernels.gemm.launch_order import overlapping
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
@@ -26,34 +29,48 @@ class Grid(NamedTuple):
 
 
 @cache
-def _layout(bits: int) -> Any:
-    return gl.NVMMASharedLayout(swizzle_byte_width=STEP_BYTES.value, element_bitwidth=bits)
+def _layout(row_bytes: int, bits: int) -> Any:
+    return gl.NVMMASharedLayout(swizzle_byte_width=min(row_bytes, 128), element_bitwidth=bits)
 
 
-def _descriptor(side: Side, groups: int, k: int, rows: int) -> Any:
+def _descriptor(side: Side, groups: int, k_bytes: int, rows: int, step_bytes: int) -> Any:
     """A stack of operands is read as one tall matrix."""
-    bits = side.data.dtype.primitive_bitwidth
-    shape = [side.rows * (groups if side.group_pitch else 1), k]
-    strides = [side.pitch * PITCH_BYTES * 8 // bits, 1]
-    return TensorDescriptor(side.data, shape, strides, [rows, STEP_BYTES.value * 8 // bits], _layout(bits))
+    size = side.data.dtype.primitive_bitwidth // 8
+    shape = [side.rows * (groups if side.group_pitch else 1), k_bytes // size]
+    strides = [side.pitch * PITCH_BYTES // size, 1]
+    return TensorDescriptor(side.data, shape, strides, [rows, step_bytes // size], _layout(step_bytes, 8 * size))
+
+
+def _output_descriptor(call: Call) -> Any:
+    """For a 16-bit output."""
+    shape, strides = [call.a.rows, call.b.rows], [call.out_pitch * PITCH_BYTES // 2, 1]
+    return TensorDescriptor(call.out, shape, strides, [PIECE.value, PIECE.value], _layout(2 * PIECE.value, 16))
 
 
 def steps_along_k(problem: AnyProblem) -> int:
-    return ceil_div(problem.k * problem.a.data.dtype.itemsize, STEP_BYTES.value)
+    return ceil_div(problem.k * problem.a.data.dtype.itemsize, 128)
 
 
-def step_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, grid: Grid) -> Step:
+def steps_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, grid: Grid) -> tuple[Step, ...]:
+    """The product's launch, after one that unpacks A if the recipe is microscaled."""
+    per_byte, k_bytes = problem.recipe.values_per_byte, problem.a.data.shape[-1] * problem.a.data.dtype.itemsize
+    before, unpacked = unpack_a(problem, device, workspace) if problem.recipe.a.swizzled else ((), None)
+
     def addresses(moved: AnyProblem) -> dict[str, Any]:
         call = call_of(moved)
         left, right = (call.b, call.a) if shape.transposed else (call.a, call.b)
-        return {
-            "left": _descriptor(left, call.groups, moved.k, SLAB.value),
-            "right": _descriptor(right, call.groups, moved.k, shape.width),
-            "call": call,
-        }
+        if unpacked is None:
+            right_descriptor = _descriptor(right, call.groups, k_bytes, shape.width, 128)
+        else:
+            left = left._replace(data=moved.b.data.pointer(np.uint32))
+            right = right._replace(data=unpacked.pointer(), pitch=2 * unpacked.shape[1] // PITCH_BYTES)
+            right_descriptor = _descriptor(right, 1, 2 * unpacked.shape[1], shape.width, 256)
+        left_descriptor = _descriptor(left, call.groups, k_bytes, SLAB.value, 128 // per_byte)
+        out = _output_descriptor(call) if shape.outboxes else None
+        return {"left": left_descriptor, "right": right_descriptor, "out": out, "call": call}
 
     slots = grid.shared_tiles + grid.sharers if grid.shared_tiles else 0
-    return kernel_step(
+    step = kernel_step(
         device,
         persistent_gemm,
         grid.blocks,
@@ -67,3 +84,4 @@ def step_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: 
         maxnreg=registers_at_launch(shape),
         **overlapping(device),
     )
+    return (*before, step)

@@ -4,6 +4,7 @@ from typing import Any
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma
 
 from tilemark.kernels.gemm.arguments import Call
 from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
@@ -60,13 +61,9 @@ def _spread_layout() -> Any:
 
 
 @gluon.constexpr_function
-def _store_layout(height: int, width: int, transposed: bool) -> Any:
-    """Each thread holds a run along N."""
+def _store_layout(height: int, width: int) -> Any:
     run = min(8, height * width // 128)
-    across = (height if transposed else width) // run
-    if transposed:
-        return gl.BlockedLayout([run, 1], [across, 32 // across], [1, 4], [0, 1])
-    return gl.BlockedLayout([1, run], [32 // across, across], [4, 1], [1, 0])
+    return gl.BlockedLayout([1, run], [32 * run // width, width // run], [4, 1], [1, 0])
 
 
 @gluon.jit
@@ -104,9 +101,49 @@ def _pieces(slab: gl.tensor) -> Any:
 
 
 @gluon.jit
+def make_outboxes(descriptor: tma.tensor_descriptor, SHAPE: gl.constexpr) -> Any:
+    """A warpgroup's output descriptor and buffers, or nothing if it stores from registers."""
+    if SHAPE.outboxes:
+        outboxes = (
+            descriptor,
+            gl.allocate_shared_memory(descriptor.dtype, [SHAPE.outboxes, PIECE, PIECE], descriptor.layout),
+        )
+    else:
+        outboxes = (0,)
+    return outboxes
+
+
+@gluon.jit
+def _store_rows(values: gl.tensor, call: Call, row: gl.tensor, column: gl.tensor) -> None:
+    layout: gl.constexpr = values.type.layout
+    rows = gl.arange(0, values.shape[0], gl.SliceLayout(1, layout))[:, None]
+    store_tile(values, call, row + rows, column + gl.arange(0, values.shape[1], gl.SliceLayout(0, layout))[None, :])
+
+
+@gluon.jit
+def _post(pieces: gl.tuple, outboxes: gl.tuple, call: Call, FORMAT: gl.constexpr) -> None:
+    """Hand pieces, each its values and its first row and column, to TMA through the outboxes."""
+    descriptor, buffers = outboxes
+    boxes: gl.constexpr = buffers.shape[0]
+    for first in gl.static_range(0, len(pieces), boxes):
+        tma.store_wait(0)
+        for box in gl.static_range(boxes):
+            buffers.index(box).store(pieces[first + box][0])
+        fence_async_shared()
+        for box in gl.static_range(boxes):
+            _, row, column = pieces[first + box]
+            # TMA stops at the end of the output, but not at the end of a group.
+            if FORMAT.split == "" or row + PIECE <= call.a.rows:
+                tma.async_copy_shared_to_global(descriptor, [call.a.origin + row, column], buffers.index(box))
+            else:
+                _store_rows(buffers.index(box).load(_store_layout(PIECE, PIECE)), call, row, column)
+
+
+@gluon.jit
 def store_slabs(
     totals: gl.tuple,
     factors: gl.tuple,
+    outboxes: gl.tuple,
     call: Call,
     left_row: gl.tensor,
     right_row: gl.tensor,
@@ -117,14 +154,21 @@ def store_slabs(
     across: gl.constexpr = SHAPE.width // width
     m_axis: gl.constexpr = 1 if SHAPE.transposed else 0
     sums: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, 16])
-    layout: gl.constexpr = _store_layout(SLAB, width, SHAPE.transposed)
+    finished = ()
     for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
         pieces = _pieces(totals[slab])
         for piece in gl.static_range(across):
             scale_a, scale_b, bias = factors[slab * across + piece]
             laid = _along(scale_a, m_axis, sums), _along(scale_b, 1 - m_axis, sums), _along(bias, 1 - m_axis, sums)
             values = apply_factors(gl.convert_layout(pieces[piece], sums, assert_trivial=True), laid, FORMAT)
-            values = gl.convert_layout(values.to(call.out.dtype.element_ty), layout)
-            left = (left_row + slab * SLAB + gl.arange(0, SLAB, gl.SliceLayout(1, layout)))[:, None]
-            right = (right_row + piece * width + gl.arange(0, width, gl.SliceLayout(0, layout)))[None, :]
-            store_tile(values, call, right if SHAPE.transposed else left, left if SHAPE.transposed else right)
+            values = values.to(call.out.dtype.element_ty)
+            left, right = left_row + slab * SLAB, right_row + piece * width
+            finished += ((values.permute(1, 0), right, left) if SHAPE.transposed else (values, left, right),)
+    if SHAPE.outboxes:
+        _post(finished, outboxes, call, FORMAT)
+    else:
+        for piece in gl.static_range(len(finished)):
+            rounded, row, column = finished[piece]
+            _store_rows(
+                gl.convert_layout(rounded, _store_layout(rounded.shape[0], rounded.shape[1])), call, row, column
+            )

@@ -1,6 +1,6 @@
 """The persistent kernel as a variant."""
 
-from tilemark.kernels.gemm.hopper.launch import step_with
+from tilemark.kernels.gemm.hopper.launch import steps_with
 from tilemark.kernels.gemm.hopper.model import choose
 from tilemark.kernels.gemm.plan import Plan, Workspace
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Split
@@ -10,8 +10,6 @@ from tilemark.kernels.runtime.device import Device
 def unmet(problem: AnyProblem, device: Device) -> str | None:
     if device.capability != 90:
         return "needs an sm_90 GPU"
-    if problem.recipe.a.swizzled:
-        return f"Hopper's tensor cores do not take {problem.recipe.name} operands undecoded"
     if problem.k == 0:
         return "K is 0"
     if isinstance(problem, GroupedProblem):
@@ -26,4 +24,4 @@ def unmet(problem: AnyProblem, device: Device) -> str | None:
 
 
 def prepare(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
-    return Plan("persistent", (step_with(problem, device, workspace, *choose(problem, device)),))
+    return Plan("persistent", steps_with(problem, device, workspace, *choose(problem, device)))

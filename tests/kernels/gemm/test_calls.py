@@ -12,8 +12,12 @@ from tilemark.kernels.gemm.variants import VARIANTS
 @pytest.mark.parametrize("name", ["rowwise", "nvfp4"])
 def test_the_back_ends_own_arrays_go_in_and_come_out(device, name):
     product, xp = dense(name, 5, 32, 64, integers=True), device.xp
-    a, b = xp.asarray(product.a.data), xp.asarray(product.b.data.T).T
-    scale_a, scale_b = ([xp.asarray(scale) for scale in held.scales] for held in (product.a, product.b))
+
+    def own(array):
+        return xp.asarray(array.view(f"u{array.itemsize}")).view(array.dtype)
+
+    a, b = own(product.a.data), own(product.b.data.T).T
+    scale_a, scale_b = ([own(scale) for scale in held.scales] for held in (product.a, product.b))
     result = scaled_mm(a, b, scale_a=scale_a, scale_b=scale_b, **product.recipe.keywords())
     assert isinstance(result, xp.ndarray) and result.dtype == BF16
     assert_exact(device.to_host(result), product.expected)

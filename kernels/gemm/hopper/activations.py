@@ -1,0 +1,60 @@
+"""Unpack a microscaled A to bf16, for the persistent kernel that unpacks B in registers.
+
+Both go through `unpack_words`, so they end up with the same order along K.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
+from tilemark.kernels.gemm.launch_order import follow_previous_kernel, overlapping
+from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
+from tilemark.kernels.gemm.problem import AnyProblem
+from tilemark.kernels.gemm.recipes import BF16, ceil_div
+from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, warp_lanes
+from tilemark.kernels.gemm.unpack import indices, load_words, unpack_words
+from tilemark.kernels.runtime.arrays import Array
+from tilemark.kernels.runtime.device import Device
+
+# A block takes one step of this many rows with each of its warps.
+ROWS = gl.constexpr(8)
+WARPS = gl.constexpr(4)
+
+
+@gluon.jit(do_not_specialize=["call"])
+def unpack_rows(call: Call, target: gl.tensor, FORMAT: gl.constexpr) -> None:
+    steps = gl.cdiv(call.k_units, 8)
+    index, step = gl.program_id(0) // gl.cdiv(steps, WARPS), gl.program_id(0) % gl.cdiv(steps, WARPS) * WARPS
+    if FORMAT.split != "":
+        follow_previous_kernel()
+        if index >= count_tiles(call, warp_lanes(FORMAT), FORMAT, ROWS, ALL_COLUMNS):
+            return
+    product, row, _ = find_tile(index, call, warp_lanes(FORMAT), FORMAT, ROWS, ALL_COLUMNS)
+    if FORMAT.split == "":
+        follow_previous_kernel(row | step)
+    run: gl.constexpr = 8 // FORMAT.values_per_byte
+    end = product.k_units // FORMAT.values_per_byte
+    words, scales = load_words(product.a, row, step, end, ROWS, 4 * run, run, FORMAT.a)
+    layout: gl.constexpr = gl.BlockedLayout([1, 1, 8], [1, 2, 16], [WARPS, 1, 1], [2, 1, 0])
+    values = gl.convert_layout(unpack_words(words, scales, call.a.data.dtype.element_ty, FORMAT.a), layout)
+    warps, rows, k = indices(ROWS, 128, layout)
+    places = ((product.a.origin + row + rows).to(gl.int64) * steps + step + warps) * 128 + k
+    gl.store(target + places, values, (row + rows < product.a.rows) & (step + warps < steps))
+
+
+def unpack_a(problem: AnyProblem, device: Device, workspace: Workspace) -> tuple[tuple[Step], Array]:
+    """The launch, and the array that it fills. K is padded with zeros to whole steps."""
+    steps = ceil_div(problem.k, 128)
+    target = workspace.array("decoded", (problem.m, 128 * steps), BF16)
+    step = kernel_step(
+        device,
+        unpack_rows,
+        most_tiles(problem, ROWS.value, ALL_COLUMNS.value) * ceil_div(steps, WARPS.value),
+        problem,
+        lambda moved: {"call": call_of(moved)},
+        target=target.pointer(),
+        FORMAT=format_of(problem),
+        num_warps=WARPS.value,
+        **overlapping(device),
+    )
+    return (step,), target

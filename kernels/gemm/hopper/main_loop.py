@@ -1,0 +1,255 @@
+"""The main loops of the persistent kernel's multiplying warpgroups."""
+
+from typing import Any
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
+
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, advance
+from tilemark.kernels.gemm.unpack import shortfall, unpack_words
+
+
+@gluon.constexpr_function
+def _sums_layout(width: int, dtype: Any) -> Any:
+    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, 256 // dtype.primitive_bitwidth])
+
+
+@gluon.jit
+def _pinned(value: gl.tensor) -> Any:
+    """Keep the arithmetic that makes a value from sinking below the next multiplication, whose registers it reads."""
+    return gl.inline_asm_elementwise("", "=f,0", [value], gl.float32, False, 1)
+
+
+@gluon.jit
+def _promoting(
+    ring: Ring,
+    position: gl.tuple,
+    steps: gl.tensor,
+    totals: gl.tuple,
+    GROUP: gl.constexpr,
+    SCALED: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> Any:
+    """Move each step's sum from the tensor core, which keeps 14 bits of an FP8 sum, into fp32."""
+    layout: gl.constexpr = totals[0].type.layout
+    # Beside the largest tile's sums there is no room for a whole row of scales: they are read as they are used.
+    late: gl.constexpr = SHAPE.slabs * ring.right.scales.shape[1] >= 256
+    partial = totals[0]
+    for _ in range(steps):
+        stage = position[0]
+        mbarrier.wait(ring.full.index(stage), position[1])
+        right = ring.right.data.index(stage).permute((1, 0))
+        updated = ()
+        for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+            slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
+            pending = warpgroup_mma(ring.left.data.index(slot), right, partial, use_acc=False, is_async=True)
+            if SCALED:
+                left_scale = ring.left.scales.index(slot).load(gl.SliceLayout(1, layout))[:, None]
+                if not late:
+                    right_scale = ring.right.scales.index(stage).load(gl.SliceLayout(0, layout))[None, :]
+            partial = warpgroup_mma_wait(0, [pending])
+            if late:
+                right_scale = ring.right.scales.index(stage).load(gl.SliceLayout(0, layout))[None, :]
+            elif slab == SHAPE.slabs - 1:
+                mbarrier.arrive(ring.empty.index(stage))
+            if not SCALED:
+                total = totals[slab] + partial
+            elif left_scale.numel == 1 or right_scale.numel == 1:
+                total = gl.fma(partial, left_scale * right_scale, totals[slab])
+            else:
+                total = gl.fma(partial * left_scale, right_scale, totals[slab])
+            updated += (_pinned(total),)
+        if late:
+            mbarrier.arrive(ring.empty.index(stage))
+        totals = updated
+        position = advance(position, SHAPE.stages)
+    return totals, position
+
+
+@gluon.constexpr_function
+def _baton_instruction(verb: str, group: int, shape: Any) -> str:
+    """Triton's own barriers count up from 0, so these count down from the last of the sixteen."""
+    return f"bar.{verb} {15 - group % shape.warpgroups}, 256; // $0"
+
+
+@gluon.jit
+def _baton(VERB: gl.constexpr, GROUP: gl.constexpr, SHAPE: gl.constexpr) -> None:
+    """Take (sync) or hand over (arrive) a warpgroup's turn on the tensor cores."""
+    if SHAPE.warpgroups > 1 and SHAPE.mode & 2:
+        gl.inline_asm_elementwise(_baton_instruction(VERB, GROUP, SHAPE), "=r", [], gl.int32, False, 1)
+
+
+@gluon.jit
+def _promoting2(
+    ring: Ring,
+    position: gl.tuple,
+    steps: gl.tensor,
+    totals: gl.tuple,
+    GROUP: gl.constexpr,
+    SCALED: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> Any:
+    """Move each step's sum from the tensor core, which keeps 14 bits of an FP8 sum, into fp32.
+
+    Barriers and scales are seen to while a multiplication runs, so that only the promotion lies between two of them.
+    """
+    layout: gl.constexpr = totals[0].type.layout
+    # Beside the largest tile's sums there is no room for a whole row of scales: they are read as they are used.
+    late: gl.constexpr = SHAPE.slabs * ring.right.scales.shape[1] >= 256 or (
+        SHAPE.warpgroups == 3 and ring.right.scales.shape[1] >= 128
+    )
+    partial, previous = totals[0], position[0]
+    mbarrier.wait(ring.full.index(position[0]), position[1], pred=steps > 0)
+    if GROUP == SHAPE.warpgroups - 1:
+        _baton("arrive", 0, SHAPE)
+    for step in range(steps):
+        stage, following = position[0], advance(position, SHAPE.stages)
+        right = ring.right.data.index(stage).permute((1, 0))
+        updated = ()
+        for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+            slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
+            _baton("sync", GROUP, SHAPE)
+            pending = warpgroup_mma(ring.left.data.index(slot), right, partial, use_acc=False, is_async=True)
+            _baton("arrive", GROUP + 1, SHAPE)
+            if slab == 0:
+                mbarrier.arrive(ring.empty.index(previous), pred=step > 0)
+            if slab == SHAPE.slabs - 1:
+                mbarrier.wait(ring.full.index(following[0]), following[1], pred=step + 1 < steps)
+            if SCALED:
+                left_scale = ring.left.scales.index(slot).load(gl.SliceLayout(1, layout))[:, None]
+                if not late:
+                    right_scale = ring.right.scales.index(stage).load(gl.SliceLayout(0, layout))[None, :]
+            partial = warpgroup_mma_wait(0, [pending])
+            if late:
+                right_scale = ring.right.scales.index(stage).load(gl.SliceLayout(0, layout))[None, :]
+            if not SCALED:
+                total = totals[slab] + partial
+            elif left_scale.numel == 1 or right_scale.numel == 1:
+                total = gl.fma(partial, left_scale * right_scale, totals[slab])
+            else:
+                total = gl.fma(partial * left_scale, right_scale, totals[slab])
+            updated += (_pinned(total),)
+        totals, previous, position = updated, stage, following
+    if GROUP == 0:
+        _baton("sync", 0, SHAPE)
+    mbarrier.arrive(ring.empty.index(previous), pred=steps > 0)
+    return totals, position
+
+
+@gluon.jit
+def _settle(pending: gl.tuple, IN_FLIGHT: gl.constexpr) -> Any:
+    """Wait until at most `IN_FLIGHT` multiplications are unfinished."""
+    totals = ()
+    for slab in gl.static_range(len(pending)):
+        totals += (warpgroup_mma_wait(IN_FLIGHT, [pending[slab]]),)
+    return totals
+
+
+@gluon.jit
+def _chained(
+    ring: Ring, position: gl.tuple, steps: gl.tensor, totals: gl.tuple, GROUP: gl.constexpr, SHAPE: gl.constexpr
+) -> Any:
+    """Leave the sums in the tensor core, and release a stage once the step after it has been issued."""
+    previous = position[0]
+    for step in range(steps):
+        stage = position[0]
+        mbarrier.wait(ring.full.index(stage), position[1])
+        right = ring.right.data.index(stage).permute((1, 0))
+        pending = ()
+        for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+            left = ring.left.data.index((stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab)
+            pending += (warpgroup_mma(left, right, totals[slab], is_async=True),)
+        totals = _settle(pending, SHAPE.slabs)
+        mbarrier.arrive(ring.empty.index(previous), pred=step > 0)
+        previous = stage
+        position = advance(position, SHAPE.stages)
+    totals = _settle(totals, 0)
+    mbarrier.arrive(ring.empty.index(previous), pred=steps > 0)
+    return totals, position
+
+
+@gluon.constexpr_function
+def _quads_layout(run: int) -> Any:
+    """A slab as the tensor core wants its rows, each thread of a quad holding `run` neighbouring elements."""
+    registers = [[0, 1 << bit] for bit in range(run.bit_length() - 1)] + [[8, 0]]
+    lanes = [[0, run], [0, 2 * run], [1, 0], [2, 0], [4, 0]]
+    return gl.DistributedLinearLayout(registers, lanes, [[16, 0], [32, 0]], [], [SLAB.value, 4 * run])
+
+
+@gluon.jit
+def _unpacked_slab(ring: Ring, slot: gl.tensor, units_left: gl.tensor, FORMAT: gl.constexpr) -> Any:
+    """A slab of microscaled B as bf16. Each thread decodes 32 values of a row; `units_left` counts 16 of them."""
+    run: gl.constexpr = ring.left.data.shape[2] // 4
+    words = ring.left.data.index(slot).load(_quads_layout(run)).reshape(4, 16, 4 * run)
+    codes = ring.left.scales._reinterpret(
+        gl.uint8 if FORMAT.b.e8m0 else gl.uint16,
+        [ring.left.scales.shape[0], SLAB, 4],
+        gl.SwizzledSharedLayout(1, 1, 1, [1, 0]),
+    )
+    scales = codes.index(slot).load(_quads_layout(1)).to(gl.uint32)
+    # The padding past K may hold NaN.
+    inside = 2 * gl.arange(0, 4, gl.SliceLayout(0, _quads_layout(1)))[None, :] < units_left
+    scales = gl.where(inside, scales, 0).reshape(4, 16, 4)
+    return unpack_words(words, scales, gl.uint8 if FORMAT.values_per_byte == 2 else gl.float8e4nv, FORMAT.b).reshape(
+        SLAB, 128
+    )
+
+
+@gluon.jit
+def _unpacking(
+    ring: Ring,
+    position: gl.tuple,
+    steps: gl.tensor,
+    units_left: gl.tensor,
+    totals: gl.tuple,
+    GROUP: gl.constexpr,
+    FORMAT: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> Any:
+    """Decode the left operand in registers. A slab is decoded while the one before it is multiplied."""
+    layout: gl.constexpr = gl.DotOperandLayout(0, totals[0].type.layout, 2)
+    for step in range(steps):
+        stage = position[0]
+        mbarrier.wait(ring.full.index(stage), position[1])
+        right = ring.right.data.index(stage).permute((1, 0))
+        pending = ()
+        for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+            slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
+            left = gl.convert_layout(
+                _unpacked_slab(ring, slot, units_left - 8 * step, FORMAT), layout, assert_trivial=True
+            )
+            pending += (warpgroup_mma(left, right, totals[slab], is_async=True),)
+        totals = _settle(pending, 0)
+        mbarrier.arrive(ring.empty.index(stage))
+        position = advance(position, SHAPE.stages)
+    restored = ()
+    for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+        restored += (totals[slab] * (shortfall(FORMAT.a) * shortfall(FORMAT.b)),)
+    return restored, position
+
+
+@gluon.jit
+def accumulate(
+    ring: Ring,
+    position: gl.tuple,
+    first: gl.tensor,
+    last: gl.tensor,
+    k_units: gl.tensor,
+    GROUP: gl.constexpr,
+    FORMAT: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> Any:
+    """The fp32 sums of warpgroup `GROUP`'s slabs over the steps that `fill` loads next, and the next position."""
+    totals = ()
+    for _ in gl.static_range(gl.constexpr(SHAPE.slabs)):
+        totals += (gl.full([SLAB, SHAPE.width], 0.0, gl.float32, _sums_layout(SHAPE.width, ring.right.data.dtype)),)
+    if FORMAT.b.swizzled:
+        result = _unpacking(ring, position, last - first, k_units - 8 * first, totals, GROUP, FORMAT, SHAPE)
+    elif FORMAT.fast_accum or not ring.right.data.dtype.is_fp8():
+        result = _chained(ring, position, last - first, totals, GROUP, SHAPE)
+    elif SHAPE.mode & 1:
+        result = _promoting2(ring, position, last - first, totals, GROUP, FORMAT.a.k != 0, SHAPE)
+    else:
+        result = _promoting(ring, position, last - first, totals, GROUP, FORMAT.a.k != 0, SHAPE)
+    return result
