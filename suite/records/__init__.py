@@ -79,10 +79,18 @@ def writing_to(place: Path | str) -> Iterator[None]:
 
 
 class ResultsWriter:
-    """Creates `directory/results.jsonl` and appends to it. Earlier results are never overwritten."""
+    """Creates `directory/results.jsonl` and appends to it. Earlier results are never overwritten.
 
-    def __init__(self, directory: Path | str, run: Row) -> None:
+    Given the `Results` that were read from that file, it carries on after their last whole line.
+    """
+
+    def __init__(self, directory: Path | str, run: Row | Results[Row]) -> None:
         self.path = Path(directory) / FILE_NAME
+        if isinstance(run, Results):
+            with writing_to(directory):
+                _end_on_a_whole_line(self.path, run.torn)
+                self._file = self.path.open("a", encoding="utf-8", buffering=1)
+            return
         header = _encode({"kind": "run", "format": FORMAT, **run})
         with writing_to(directory):
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,6 +114,15 @@ class ResultsWriter:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.close()
+
+
+def _end_on_a_whole_line(path: Path, torn: bool) -> None:
+    with path.open("r+b") as file:
+        stored = file.read()
+        if torn:
+            file.truncate(stored.rstrip().rfind(b"\n") + 1)
+        elif not stored.endswith(b"\n"):
+            file.write(b"\n")
 
 
 def _encode(row: Row) -> str:

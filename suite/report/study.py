@@ -63,7 +63,19 @@ class Group:
 
     @property
     def caveat(self) -> str:
+        shares = [count for case in self.cases if (count := case.number("sm_count")) > 0]
+        if self.timing == "shared-gpu" and self.benchmark == "gemm" and shares:
+            return f"Ranks share one GPU: each product ran on {min(shares):.0f} of its SMs, not on the whole card."
         return TIMING_CAVEATS.get(self.timing, "")
+
+    @property
+    def absent_baselines(self) -> str:
+        """A sentence naming the baselines that have no time here, without which a speed-up could mislead."""
+        timed = {case.variant for case in self.timed}
+        absent = [
+            name for name in dict.fromkeys(case.variant for case in self.cases if case.baseline) if name not in timed
+        ]
+        return printable(f" Not timed: {list_label(absent, 5)}.", 120) if absent else ""
 
     def position(self, case: Case) -> Axes:
         """Where `case` lies along the group."""

@@ -25,7 +25,7 @@ from tilemark.suite.report.plots.curves import Measure, curves_of, draw_curve, f
 from tilemark.suite.report.plots.styles import INK, WASH, in_legend_order, style_of
 from tilemark.suite.report.study import Group, fastest, speedup
 
-BAND_NOTE = "Medians, with bands from the 10th to the 90th percentile."
+BAND_NOTE = "Medians; bands span the 10th to 90th percentile."
 _LIMIT_LOOK: dict[str, Any] = {"color": "#c9b98a", "linewidth": 2.6, "solid_capstyle": "round", "zorder": 2}
 _TIME_LABEL = "Time per call, lower is better"
 _MOST_SPEEDUP_LABELS = 20
@@ -62,7 +62,7 @@ def _time_span(cases: Sequence[Case]) -> tuple[tuple[float, float], str]:
     slowest = max(map(time_of, cases))
     leading = max(time_of(case) for curve in curves if curve.bold for case in curve.cases)
     top = min(slowest, max(4 * leading, *(2 * min(map(time_of, curve.cases)) for curve in curves)))
-    return (min(map(time_of, cases)), top), BAND_NOTE + (" Far slower ones leave the top." if top < slowest else "")
+    return (min(map(time_of, cases)), top), BAND_NOTE + (" Far slower curves run off the top." if top < slowest else "")
 
 
 def bandwidth(group: Group) -> Figure:
@@ -117,8 +117,10 @@ def speedups(group: Group) -> Figure:
     holders = group_by(in_legend_order(bar.values()), lambda case: case.variant)
     keys = [Key(name, look_of(style_of(cases[0]), line=False)) for name, cases in holders.items()]
     floor = min(1, *best.values()) / 2.5
-    note = BAND_NOTE + (" Far slower ones leave the bottom." if min(map(ratio_of, ours)) < floor else "")
-    heading = Heading("Allreduce speed-up over the best baseline", group.describe(), group.caveat, note)
+    note = BAND_NOTE + (" Far slower curves run off the bottom." if min(map(ratio_of, ours)) < floor else "")
+    heading = Heading(
+        "Allreduce speed-up over the best baseline", group.describe(), group.caveat, note + group.absent_baselines
+    )
     labels = ("Message size", "Best baseline's time / ours, higher is better")
     figure, ((panel, _),) = frame_curves(heading, curves, labels, [Key("Best baseline"), *keys])
     size_axis(panel, list(rivals))
@@ -133,7 +135,8 @@ def speedups(group: Group) -> Figure:
         panel.plot([size_of(case) for case in cases], [1] * len(cases), **look)
     for size, ratio in list(best.items())[:: math.ceil(len(best) / _MOST_SPEEDUP_LABELS)]:
         text = f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
-        panel.annotate(text, (size, ratio), (0, 8), textcoords="offset points", ha="center", size=8, zorder=6)
+        label = panel.annotate(text, (size, ratio), (0, 9), textcoords="offset points", ha="center", size=8.5, zorder=6)
+        label.set_bbox({"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.85})
     return figure
 
 

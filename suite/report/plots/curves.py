@@ -84,7 +84,7 @@ def frame_curves(
     runs = {curve.first.run: curve.run_style for curve in curves}
     if len(runs) == 1 or len(curves) <= _CROWD:
         if not all(curve.bold for curve in curves):
-            heading = replace(heading, note=f"{heading.note} Bold lines lead their side somewhere.")
+            heading = replace(heading, note=f"{heading.note} Bold: the best of ours or of the baselines at some size.")
         if len(curves) > _MOST_CURVES:
             heading = replace(heading, note=f"{heading.note} {_MOST_CURVES} of {len(curves):,} variants.")
             kept = {id(curve) for curve in sorted(curves, key=lambda curve: not curve.bold)[:_MOST_CURVES]}
@@ -118,6 +118,9 @@ def draw_curve(panel: Panel, curve: Curve, x: Measure, y: Measure, *, rate: bool
     cases = sorted(curve.cases, key=x)
     across, up = [x(case) for case in cases], [y(case) for case in cases]
     look = look_of(curve.style, bold=curve.bold)
+    if curve.first.variant == AUTO:
+        # It mostly retraces another curve, and both must stay visible.
+        look.update(linewidth=1.0, zorder=4.5, markeredgecolor="white", markeredgewidth=0.4)
     if small:
         look.update(linewidth=1.4, markersize=0.6 * look["markersize"], markeredgewidth=0.7)
     panel.plot(across, up, markevery=math.ceil(len(cases) / _MOST_MARKERS), **look)

@@ -24,6 +24,7 @@ _UNQUANTISED = "bf16"
 MOST_ROWS = 32
 _MOST_RECIPES = 12
 _MOST_ROOFS = 4
+_MOST_SHAPE_LABELS = 6
 
 
 def throughput(group: Group) -> Figure:
@@ -45,9 +46,15 @@ def speedups(group: Group) -> Figure:
     cells = _speedups(group)
     rows = {row: printable(axes_label(row), 64) for row, _ in cells}
     recipes = list(dict.fromkeys(recipe for _, recipe in cells))[:_MOST_RECIPES]
-    columns = {recipe: recipe.replace("_", "\n") for recipe in recipes}
+    columns = {recipe: recipe if len(recipes) <= 4 else recipe.replace("_", "\n") for recipe in recipes}
     grid = Grid(
-        1, 1, max(3.0, 0.85 * len(columns)), 0.36 * len(rows), text_width(list(rows.values())) + 0.1, 0.7, above=0.05
+        1,
+        1,
+        max(min(1.5 * len(columns), 6.0), 0.85 * len(columns)),
+        0.36 * len(rows),
+        text_width(list(rows.values())) + 0.1,
+        0.7,
+        above=0.05,
     )
     note = (
         "The best baseline's time over that of our best variant, with bf16 among the baselines. Blue: ours is faster."
@@ -82,8 +89,9 @@ def roofline(group: Group) -> Figure:
     terabytes = median(case.number("copy_gbps") for case in cases) / 1000
     peaks = _distinct([case.number("peak_tflops") for case in cases])[:_MOST_ROOFS]
     ridge = peaks[0] / terabytes
-    log_axis(panel, "x", [*(case.number("intensity") for case in cases), ridge / 4, ridge * 4])
-    log_axis(panel, "y", [*(case.number("tflops") for case in cases), peaks[0] * 1.15, peaks[-1] / 4])
+    intensities, speeds = ([case.number(name) for case in cases] for name in ("intensity", "tflops"))
+    log_axis(panel, "x", [min(intensities) / 1.3, max(intensities) * 1.3, ridge / 4, ridge * 4])
+    log_axis(panel, "y", [min(speeds) / 1.2, max(speeds), peaks[0] * 1.15, peaks[-1] / 4])
     left, right = panel.get_xlim()
     panel.plot([left, ridge], [left * terabytes, peaks[0]], color=INK, linewidth=1.4)
     for peak in peaks:
@@ -107,6 +115,13 @@ def roofline(group: Group) -> Figure:
         x, y = ([case.number(name) for case in curve.cases] for name in ("intensity", "tflops"))
         look: dict[str, Any] = {"markerfacecolor": "none", "zorder": 3} if curve.style.hollow else {"alpha": 0.85}
         panel.plot(x, y, rasterized=len(x) > 500, **look_of(curve.style, line=False, **look))
+    shapes = group_by(cases, lambda case: case.only("m", "n", "k", "groups"))
+    for shape, members in shapes.items() if len(shapes) <= _MOST_SHAPE_LABELS else ():
+        slowest = min(members, key=lambda case: case.number("tflops"))
+        place = slowest.number("intensity"), slowest.number("tflops")
+        panel.annotate(
+            axes_label(shape), place, (0, -14), textcoords="offset points", ha="center", size=7.5, color=MUTED
+        )
     panel.set(xlabel="Arithmetic intensity (FLOP per byte)", ylabel="TFLOP/s")
     return figure
 
@@ -155,20 +170,10 @@ def error_against_speed(group: Group) -> Figure:
         if plain and (speed := plain.number("tflops")) > 0:
             speeds.append(speed)
             panel.axvline(speed, color=MUTED, linewidth=1, linestyle=(0, (4, 2)))
-            where = panel.get_xaxis_transform()
-            panel.text(
-                speed,
-                0.5,
-                "bf16, unquantised",
-                transform=where,
-                rotation=90,
-                ha="right",
-                va="center",
-                size=8.5,
-                color=MUTED,
-            )
-        log_axis(panel, "y", errors, lambda percent: f"{percent:g}%")
+            look: dict[str, Any] = {"textcoords": "offset points", "rotation": 90, "ha": "right", "color": MUTED}
+            panel.annotate("bf16, unquantised", (speed, 0), (-3, 8), size=8.5, **look)
+        panel.set_ylim(0, 1.12 * max(errors))
         panel.set(xlim=(0, 1.1 * max(speeds)), xlabel="TFLOP/s", title=title_of(shape))
-        panel.grid(True, axis="x")
-    panels[0].set_ylabel("Relative error of the recipe")
+        panel.grid(True)
+    panels[0].set_ylabel("Relative error of the recipe (%)")
     return figure

@@ -76,6 +76,14 @@ def test_curves_show_the_stored_figures(tmp_path):
     assert [2, 3] in heights(plots["allreduce-speedup"].draw().axes[0])
 
 
+def test_a_plot_says_what_would_otherwise_mislead(tmp_path):
+    shared = {"timing": "shared-gpu", "sm_count": 66}
+    skipped = untimed(allreduce("mpi", 1024, 1, **shared), "skipped", "absent")
+    plots = plots_of(store(tmp_path, [*sweep(mode="eager", **shared), skipped, *gemms(**shared)]))
+    for name, words in (("allreduce", "Not timed: mpi"), ("allreduce", "timing, eager"), ("gemm", "66 of its SMs")):
+        assert words in " ".join(" ".join(texts(plots[f"{name}-speedup"].draw())).split())
+
+
 def test_cells_show_the_stored_figures(tmp_path):
     shape = {"recipe": "rowwise", "m": 1, "n": 2, "k": 3}
     cases = [
