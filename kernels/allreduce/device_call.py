@@ -61,4 +61,5 @@ def tile_call(
         1,
         tl.arange(0, threads()),
         tl.arange(0, 8 * UNIT_BYTES // bits),
+        False,
     )

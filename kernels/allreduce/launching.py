@@ -97,6 +97,7 @@ def collective(
         tl.num_programs(0),
         tl.arange(0, units),
         tl.arange(0, lanes),
+        True,
     )
     if start is None:
         wait(call)

@@ -13,11 +13,11 @@ def _unroll(ranks: int) -> int:
 
 
 def low_latency(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    return Shape(4, 1, 4) if size_bytes <= 8192 * sm_count else Shape(16, 1, 2)
+    return Shape(4, 1, 4) if size_bytes <= 8192 * sm_count or ranks > 4 else Shape(8, 1, 4)
 
 
 def low_latency_two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    return Shape(4, 1, 4) if size_bytes <= 8192 * sm_count * ranks else Shape(8, 1, 2)
+    return Shape(2, 1, 4) if size_bytes <= 4096 * sm_count * ranks else Shape(4, 1, 4)
 
 
 def one_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
@@ -25,11 +25,11 @@ def one_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
 
 
 def two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    return one_shot(ranks, sm_count, size_bytes // ranks)
+    return Shape(16, 1, 1)
 
 
 def relayed(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    return Shape(8, _unroll(ranks), 2)
+    return Shape(4, 4, 4) if ranks <= 2 else Shape(4, 4, 2) if ranks <= 4 else Shape(4, 1, 4)
 
 
 def stepwise(ranks: int, sm_count: int, size_bytes: int) -> Shape:

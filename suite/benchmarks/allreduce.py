@@ -12,6 +12,7 @@ import numpy as np
 from tilemark.kernels.allreduce import calls
 from tilemark.kernels.allreduce.baselines.table import BASELINES
 from tilemark.kernels.allreduce.request import DTYPES, Prepared, Request, window
+from tilemark.kernels.allreduce.variants import FLAT_VARIANTS
 from tilemark.kernels.runtime.arrays import describe
 from tilemark.kernels.runtime.team import Team
 from tilemark.suite.benchmarks.collective_check import CollectiveCheck
@@ -112,10 +113,21 @@ def rates(team: Team, size_bytes: int, limit_us: float | None, median_us: float)
     return figures | ({"limit_us": limit_us, "limit_share": limit_us / median_us} if limit_us else {})
 
 
+def _share_compiling(team: Team, request: Request, variants: tuple[str, ...]) -> None:
+    """The ranks of a node share a kernel cache, so each compiles a few variants for all of them."""
+    node = team.world.node
+    runnable = [name for name in variants if name in FLAT_VARIANTS and calls.unmet(team, name) is None]
+    for variant in runnable[node.rank :: node.size]:
+        team.calls.remembered(request.source, request.target, request.op, variant)
+    node.Barrier()
+
+
 @contextmanager
-def _open(job: Job, case: Fields) -> Iterator[Contest]:
+def _open(job: Job, case: Fields, variants: tuple[str, ...]) -> Iterator[Contest]:
     with operands(job.team, case) as (source, target):
-        limit_us = allreduce_limit_us(job, Request(describe(source), describe(target), case["op"]))
+        request = Request(describe(source), describe(target), case["op"])
+        _share_compiling(job.team, request, variants)
+        limit_us = allreduce_limit_us(job, request)
         yield Contest(
             partial(_enter, job.team, source, target, case["op"]),
             partial(rates, job.team, case["size_bytes"], limit_us),
@@ -139,6 +151,6 @@ def problems(axes: Axes, job: Job) -> list[Problem]:
     # Two arrays, and torch's own copy of the input.
     copies = 2 + any(variant.startswith("torch_") for variant in variants)
     return [
-        Problem(case, variants, frozenset(BASELINES), copies * case["size_bytes"], partial(_open, job, case))
+        Problem(case, variants, frozenset(BASELINES), copies * case["size_bytes"], partial(_open, job, case, variants))
         for case in cases(axes, job)
     ]

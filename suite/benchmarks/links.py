@@ -26,7 +26,7 @@ def timed(launch: Launch) -> Callable[[int], None]:
 
 def _median_us(job: Job, launch: Launch) -> float:
     timer = job.timer()
-    return timer.measure([(timed(launch), "graph")])[0].median_us
+    return timer.measure([timer.rival(timed(launch))])[0].median_us
 
 
 def _signal_us(job: Job) -> float:

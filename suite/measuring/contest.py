@@ -1,11 +1,11 @@
 """Run one problem: set each variant up, check it, time it beside the others, and check it again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from tilemark.suite.measuring.problem import Contest, Entry, Problem, Skip
-from tilemark.suite.measuring.timer import Timer, Timing
+from tilemark.suite.measuring.timer import Rival, Timer
 
 Row = dict[str, Any]
 
@@ -14,18 +14,20 @@ Row = dict[str, Any]
 class _Case:
     row: Row
     entry: Entry
-    mode: str
-    run_once: Callable[[], None]
-    companions: dict[str, Timing] = field(default_factory=dict)
+    # The variant itself, then its companions.
+    rivals: list[Rival]
 
 
 def _passes(case: _Case, timer: Timer, when: str) -> bool:
     """Check on every rank. One wrong rank fails the case."""
-    verdict = case.entry.check(case.run_once)
+    from mpi4py import MPI
+
+    verdict = case.entry.check(case.rivals[0].run_once)
     timer.beat()
     case.row.update(verdict.fields)
-    faults = timer.comm.allgather(verdict.fault)
-    wrong = [rank for rank, fault in enumerate(faults) if fault]
+    # A timer may serve just a pair of ranks, which users know by their numbers in the job.
+    faults = dict(timer.comm.allgather((MPI.COMM_WORLD.rank, verdict.fault)))
+    wrong = [rank for rank, fault in faults.items() if fault]
     if wrong:
         where = f"rank {wrong[0]}: " if timer.comm.size > 1 else ""
         others = f"; {len(wrong) - 1} more of the ranks were wrong too" if len(wrong) > 1 else ""
@@ -40,13 +42,9 @@ def _enter(contest: Contest, row: Row, timer: Timer) -> _Case | None:
         row.update(status="skipped", reason=skips[0].reason)
         return None
     assert isinstance(entry, Entry)
-    mode = timer.mode(all(answers))
-    row.update(entry.fields, mode=mode)
-    if mode == "graph":
-        # A library may set itself up in its first call, which cannot happen during capture.
-        entry.launch(0)
-        timer.device.synchronize()
-    return _Case(row, entry, mode, timer.batch(entry.launch, 1, mode))
+    rivals = [timer.rival(launch, all(answers)) for launch in (entry.launch, *entry.companions.values())]
+    row.update(entry.fields, mode=rivals[0].mode)
+    return _Case(row, entry, rivals)
 
 
 def run_contest(problem: Problem, rows: list[Row], timer: Timer, phase: Callable[[str], None]) -> None:
@@ -61,10 +59,7 @@ def run_contest(problem: Problem, rows: list[Row], timer: Timer, phase: Callable
                 if _passes(case, timer, "before"):
                     cases.append(case)
         phase("timing")
-        rivals = [
-            (launch, case.mode) for case in cases for launch in (case.entry.launch, *case.entry.companions.values())
-        ]
-        timings = iter(timer.measure(rivals, contest.cycle))
+        timings = iter(timer.measure([rival for case in cases for rival in case.rivals], contest.cycle))
         for case in cases:
             timing = next(timings)
             companions = {name: round(next(timings).median_us, 4) for name in case.entry.companions}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 # A sample is long enough to hide the gap between two graph launches, and short enough to take many.
-_SAMPLE_US = 500
+_SAMPLE_US = 1000
 _MOST_CALLS = 256
 # A sample this long needs no lead-in to line the ranks up, and is taken one at a time.
 _LONG_US = 5_000
@@ -36,6 +36,15 @@ def is_stable(samples: Sequence[float]) -> bool:
     ordered = sorted(samples)
     low = math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered)))
     return ordered[-1 - low] - ordered[low] <= 2 * _STABLE * statistics.median(ordered)
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Something to time. `run_once` makes call 0 in its mode."""
+
+    launch: Callable[[int], None]
+    mode: str
+    run_once: Callable[[], None]
 
 
 @dataclass
@@ -64,8 +73,13 @@ class Timer:
     gpu: str | None
     beat: Callable[[], None]
 
-    def mode(self, capturable: bool) -> str:
-        return "graph" if capturable and self.device.capability and not self.settings.eager else "eager"
+    def rival(self, launch: Callable[[int], None], capturable: bool = True) -> Rival:
+        mode = "graph" if capturable and self.device.capability and not self.settings.eager else "eager"
+        if mode == "graph":
+            # A library may set itself up in its first call, which cannot happen during capture.
+            launch(0)
+            self.device.synchronize()
+        return Rival(launch, mode, self.batch(launch, 1, mode))
 
     def batch(self, launch: Callable[[int], None], calls: int, mode: str) -> Callable[[], None]:
         """Return a function that makes calls 0 to `calls - 1`."""
@@ -116,34 +130,27 @@ class Timer:
         if self.gpu is not None:
             timing.readings.append(telemetry(self.gpu))
 
-    def _calibrate(self, launch: Callable[[int], None], mode: str, cycle: int) -> Timing:
+    def _calibrate(self, rival: Rival, cycle: int) -> Timing:
         """Warm up, and find how many calls make a sample."""
-
-        def trial(calls: int, lead_in: bool) -> Timing:
-            timing = Timing(mode, calls, self.batch(launch, calls, mode), 0)
-            timing.sample_us = calls * self._sample(timing, 1, lead_in)[0]
-            return timing
-
-        timing = trial(1, lead_in=False)
-        if timing.sample_us < _LONG_US:
-            timing = trial(8, lead_in=True)
+        single = Timing(rival.mode, 1, rival.run_once, 0)
+        (call_us,) = self._sample(single, 1, lead_in=False)
+        if call_us < _LONG_US:
+            call_us = min(self._sample(single, _SAMPLES_A_TURN, lead_in=True))
         if self.settings.warmup_calls:
-            self.batch(launch, self.settings.warmup_calls, "eager")()
-        call_us = timing.sample_us / timing.calls
+            self.batch(rival.launch, self.settings.warmup_calls, "eager")()
         calls = self.settings.calls_per_sample or min(_MOST_CALLS, math.ceil(_SAMPLE_US / call_us))
         calls = math.ceil(calls / cycle) * cycle
-        return Timing(
-            mode, calls, timing.run if calls == timing.calls else self.batch(launch, calls, mode), calls * call_us
-        )
+        run = rival.run_once if calls == 1 else self.batch(rival.launch, calls, rival.mode)
+        return Timing(rival.mode, calls, run, calls * call_us)
 
     def _is_done(self, timing: Timing) -> bool:
         samples = timing.samples_us
         spent = sum(samples) * timing.calls >= 1e3 * self.settings.budget_ms
         return len(samples) >= _MOST_SAMPLES or is_stable(samples) or (spent and len(samples) >= _FEWEST_SAMPLES)
 
-    def measure(self, rivals: Sequence[tuple[Callable[[int], None], str]], cycle: int = 1) -> list[Timing]:
-        """Time each launch function in its mode. Rivals take turns, so that drift in the clocks hits them alike."""
-        timings = [self._calibrate(launch, mode, cycle) for launch, mode in rivals]
+    def measure(self, rivals: Sequence[Rival], cycle: int = 1) -> list[Timing]:
+        """Rivals take turns, so that drift in the clocks hits them alike."""
+        timings = [self._calibrate(rival, cycle) for rival in rivals]
         while waiting := [timing for timing in timings if not self._is_done(timing)]:
             for timing in waiting:
                 short = timing.sample_us < _LONG_US

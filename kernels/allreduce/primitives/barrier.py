@@ -30,8 +30,14 @@ def _chosen(call: Call, ranks: tl.tensor, rank: tl.tensor) -> Any:
     return (ranks < len(call.team.workspace.ranks)) & ((rank == EVERYONE) | (ranks == rank))
 
 
+@triton.constexpr_function
+def _signal_ptx(release: bool) -> str:
+    return f"""{{ .reg .pred wanted; setp.ne.b32 wanted, $3, 0; mov.b32 $0, 0;
+        @wanted st.{"release" if release else "relaxed"}.sys.global.b32 [$1], $2; }}"""
+
+
 @triton.jit
-def signal(call: Call, epoch: tl.tensor, rank: tl.tensor = EVERYONE) -> None:
+def signal(call: Call, epoch: tl.tensor, rank: tl.tensor = EVERYONE, release: tl.constexpr = True) -> None:
     """Tell a rank that this block's reads and writes so far are done. A release at system scope."""
     ranks = tl.arange(0, threads())
     flags = in_channel(call, pick(call.team.workspace.ranks, ranks), FLAGS, tl.int32) + (call.team.rank + 0 * ranks)
@@ -43,8 +49,7 @@ def signal(call: Call, epoch: tl.tensor, rank: tl.tensor = EVERYONE) -> None:
         tl.atomic_xchg(flags, epoch, wanted, sem="release", scope="sys")
     else:
         tl.inline_asm_elementwise(
-            """{ .reg .pred wanted; setp.ne.b32 wanted, $3, 0; mov.b32 $0, 0;
-                 @!wanted bra done; st.release.sys.global.b32 [$1], $2; done: }""",
+            _signal_ptx(release),
             "=r,l,r,r",
             [flags.to(tl.int64), epoch, wanted.to(tl.int32)],
             tl.int32,
@@ -105,7 +110,13 @@ def fenced_sweep(step: tl.constexpr, call: Call, pieces: tl.constexpr, epochs_pe
     `step` is given the epoch of the opening barrier, and may use `epochs_per_span` more on each turn.
     """
     first = next_epoch(call)
-    barrier(call, first)
+    if call.opens_kernel:
+        # There is nothing to release: earlier kernels have finished, so their writes have reached this GPU's L2,
+        # through which peers read its memory. NCCL's and torch's kernels open the same way.
+        signal(call, first, release=False)
+    else:
+        signal(call, first)
+    wait_for(call, first)
     last = first + sweep(step, call, first, pieces) * epochs_per_span + 1
     signal(call, last)
     return last

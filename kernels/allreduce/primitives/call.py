@@ -27,7 +27,10 @@ class View(NamedTuple):
 
 
 class Call(NamedTuple):
-    """`units` and `lanes` are ranges, whose lengths carry the units in a piece and the elements in a full unit."""
+    """`units` and `lanes` are ranges, whose lengths carry the units in a piece and the elements in a full unit.
+
+    `opens_kernel` says that the kernel has touched no array before this call.
+    """
 
     team: DeviceTeam
     channel: Any
@@ -42,6 +45,7 @@ class Call(NamedTuple):
     blocks: Any
     units: Any
     lanes: Any
+    opens_kernel: Any
 
 
 class Span(NamedTuple):

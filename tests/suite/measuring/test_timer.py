@@ -28,11 +28,11 @@ def measure(monkeypatch):
             order.append(name)
             now[0] += call_us() * 1e-6
 
-        return launch, "eager"
+        return launch
 
     def run(costs, cycle=1, **settings):
         clock = timer.Timer(CPU, SlowerTwin(), Settings(**settings), None, lambda: None)
-        return clock.measure([rival(*pair) for pair in enumerate(costs)], cycle), order
+        return clock.measure([clock.rival(rival(*pair)) for pair in enumerate(costs)], cycle), order
 
     return run
 
