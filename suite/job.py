@@ -1,25 +1,39 @@
 """One launch of tilemark, as each of its ranks sees it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from tilemark.kernels.errors import TilemarkError
 from tilemark.kernels.runtime.device import Device
 from tilemark.kernels.runtime.team import Team
 from tilemark.suite.errors import UsageError
+from tilemark.suite.launch import signals
+from tilemark.suite.launch.activity import Activity
 from tilemark.suite.measuring.settings import Settings
 from tilemark.suite.measuring.timer import Timer
 
 
+class StoppedError(Exception):
+    """A signal asked the job to stop. All ranks raise it together, so they can still close the team."""
+
+
 @dataclass
 class Job:
-    """`case` and `phase` say what this rank is doing, for the message that ends a failed job."""
+    """`activity` is what the watchdog sees. `signal` names the signal that has asked this rank to stop, if any."""
 
     team: Team
     settings: Settings
-    case: str = "no case"
-    phase: str = "starting"
+    activity: Activity = field(default_factory=Activity)
+    signal: Callable[[], str | None] = lambda: None
+    # The rows of the case in hand, for marking if the job ends before they are stored.
+    open_rows: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def case(self) -> str:
+        return self.activity.case
 
     @property
     def device(self) -> Device:
@@ -30,6 +44,11 @@ class Job:
         card = self.team.topology.places[self.team.rank].card
         return card.uuid if card else None
 
+    @cached_property
+    def first_rank_of_each_gpu(self) -> frozenset[int]:
+        """With no GPU, of each node."""
+        return frozenset(self.team.topology.sharers(rank)[0] for rank in range(self.team.size))
+
     @property
     def timing(self) -> str:
         """The kind of time that this job's kernels give."""
@@ -38,17 +57,25 @@ class Job:
         return "shared-gpu" if self.team.topology.shares_cards else "gpu"
 
     def enter_phase(self, phase: str) -> None:
-        self.phase = phase
+        """Collective. Every rank raises `StoppedError` here if any has had a signal."""
+        if signal := next(filter(None, self.team.comm.allgather(self.signal())), None):
+            raise StoppedError(signal)
+        self.activity.enter(phase)
+
+    def beat(self) -> None:
+        """Call after each wait: it shows progress, and raises if a kernel gave up."""
+        self.activity.beat()
+        self.team.check()
 
     def timer(self, *, alone: bool = False) -> Timer:
         """Return a timer for all ranks together, or for this one alone."""
         from mpi4py import MPI
 
-        return Timer(self.device, MPI.COMM_SELF if alone else self.team.comm, self.settings, self.gpu, self.team.check)
+        return Timer(self.device, MPI.COMM_SELF if alone else self.team.comm, self.settings, self.gpu, self.beat)
 
 
 @contextmanager
-def open_job(settings: Settings, backend: str, timeout_s: float) -> Iterator[Job]:
+def open_job(settings: Settings, backend: str, timeout_s: float, activity: Activity) -> Iterator[Job]:
     try:
         team = Team(
             backend=backend,
@@ -62,4 +89,5 @@ def open_job(settings: Settings, backend: str, timeout_s: float) -> Iterator[Job
         if team.device.capability:
             # The default stream cannot be captured.
             stack.enter_context(team.device.xp.cuda.Stream(non_blocking=True))
-        yield Job(team, settings)
+        yield Job(team, settings, activity, signals.listen().received)
+        activity.enter("closing", slow=True)

@@ -1,23 +1,52 @@
 """Plans: which benchmarks to run, on which axes. A plan is a TOML file, or is made from a command's flags."""
 
 import json
+import math
 import tomllib
 import types
 import typing
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tilemark.suite.benchmarks.reduction_axes import op_names, type_names
 from tilemark.suite.benchmarks.table import BENCHMARKS
 from tilemark.suite.errors import UsageError, known
 from tilemark.suite.measuring.settings import Settings
 
 BUILT_IN = ("quick", "full")
+MOST_CASES = 20_000
 _MOST_BYTES = 2**20
 _TYPE_WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "a string"}
 
 T = TypeVar("T")
+
+
+def require_within_limit(cases: int) -> None:
+    if cases > MOST_CASES:
+        raise UsageError(f"the plan has more than {MOST_CASES} cases, which is the limit; split it into several runs")
+
+
+def _count_cases(name: str, axes: Any) -> int:
+    """The points on a step's axes, or fewer where the number depends on the ranks. The runner counts those exactly."""
+    if name == "gemm":
+        return len(axes.cases(on_gpu=True))
+    lists = {key: values for key, values in vars(axes).items() if isinstance(values, tuple) and key != "variants"}
+    if name == "allreduce":
+        lists |= {"sizes": tuple(axes.all_sizes(on_gpu=True)), "dtypes": type_names(axes.dtypes)}
+        lists |= {"ops": op_names(axes.ops), "placement": ("in", "out") if axes.placement == "both" else ()}
+    return math.prod(len(set(values)) or 1 for values in lists.values())
+
+
+def _within_limit(steps: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Pass steps on one at a time, so that a huge plan is refused before the rest of it is built."""
+    cases = 0
+    for step in steps:
+        cases += _count_cases(*step)
+        require_within_limit(cases)
+        yield step
 
 
 @dataclass(frozen=True)
@@ -26,6 +55,9 @@ class Plan:
 
     steps: tuple[tuple[str, Any], ...]
     settings: Settings = Settings()  # noqa: RUF009 (frozen)
+
+    def __post_init__(self) -> None:
+        tuple(_within_limit(self.steps))
 
     def as_dict(self) -> dict[str, Any]:
         tables: dict[str, Any] = {"settings": asdict(self.settings)}
@@ -75,15 +107,17 @@ def parse_plan(text: str) -> Plan:
         tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"not valid TOML: {error}") from error
+    except (RecursionError, ValueError):
+        raise UsageError("a value is nested too deeply, or is a number too long to read") from None
     settings = _build(Settings, tables.pop("settings", {}), "settings")
-    steps = [
+    named = (
         (name, _build(BENCHMARKS[known(name, [*BENCHMARKS, "settings"], "table")].module.Axes, table, name))
         for name, group in tables.items()
         for table in (group if isinstance(group, list) else [group])
-    ]
-    if not steps:
+    )
+    if not (steps := tuple(_within_limit(named))):
         raise UsageError(f"no benchmark is named; add a table such as [[{next(iter(BENCHMARKS))}]]")
-    return Plan(tuple(steps), settings)
+    return Plan(steps, settings)
 
 
 def built_in_plan(name: str, on_gpu: bool) -> Plan:

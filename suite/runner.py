@@ -1,24 +1,20 @@
 """Run a plan: each problem in turn, with its rows stored as soon as it ends."""
 
-import sys
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections import Counter
 from dataclasses import replace
-from datetime import UTC, datetime
-from importlib.metadata import version
-from pathlib import Path
 
-from tilemark.kernels.errors import TilemarkError
 from tilemark.suite import terminal
 from tilemark.suite.benchmarks.table import BENCHMARKS
 from tilemark.suite.errors import Status, UsageError, known
+from tilemark.suite.folder import Folder
 from tilemark.suite.job import Job
-from tilemark.suite.machine import describe_machine
+from tilemark.suite.launch.roll_call import on_first_rank
 from tilemark.suite.measuring.contest import Row, run_contest
 from tilemark.suite.measuring.problem import Problem
-from tilemark.suite.plan import Plan
-from tilemark.suite.records import ResultsWriter, axes, writing_to
+from tilemark.suite.measuring.timer import Timer
+from tilemark.suite.plan import Plan, require_within_limit
+from tilemark.suite.records import Identity, axes, identity
 from tilemark.suite.records.cases import FAILED
 from tilemark.suite.records.labels import axes_label
 
@@ -26,7 +22,7 @@ from tilemark.suite.records.labels import axes_label
 _RESERVED_SHARE = 0.05
 
 
-def _blank_rows(job: Job, problem: Problem) -> list[Row]:
+def blank_rows(job: Job, problem: Problem) -> list[Row]:
     where = {"rank": job.team.rank, "gpu": job.gpu} if problem.per_gpu else {}
     return [
         {
@@ -49,73 +45,55 @@ def _mark_unfinished(rows: list[Row], status: str, reason: str) -> None:
             row.update(status=status, reason=reason)
 
 
-def _run_on_each_gpu(job: Job, problem: Problem, rows: list[Row]) -> list[Row]:
-    """The first rank of each GPU has it alone. No rank waits inside the problem, so an exception ends only that."""
-    team = job.team
-    if team.topology.sharers(team.rank)[0] != team.rank:
-        rows = []
-    elif "status" not in rows[0]:
-        try:
-            run_contest(problem, rows, job.timer(alone=True), job.enter_phase)
-        except Exception as error:
-            traceback.print_exc()
-            _mark_unfinished(rows, "error", f"while {job.phase}: {type(error).__name__}: {error}")
-    job.enter_phase("waiting for the other GPUs")
-    return [row for theirs in team.comm.allgather(rows) for row in theirs]
+def run_alone(job: Job, problem: Problem, rows: list[Row], timer: Timer) -> None:
+    """No rank waits for this one inside the problem, so an exception ends only that."""
+    try:
+        run_contest(problem, rows, timer, job.activity.enter)
+    except Exception as error:
+        traceback.print_exc()
+        _mark_unfinished(rows, "error", f"while {job.activity.phase}: {type(error).__name__}: {error}")
+
+
+def name_case(job: Job, problem: Problem) -> None:
+    job.activity.case = f"{problem.fields['benchmark']} {axes_label(axes(problem.fields))}"
+
+
+def fits(problem: Problem, rows: list[Row], available_bytes: int) -> bool:
+    """Skip the rows of a problem that does not fit. No smaller size takes its place."""
+    free = int(available_bytes * (1 - _RESERVED_SHARE))
+    if problem.bytes_needed > free:
+        _mark_unfinished(rows, "skipped", f"needs {problem.bytes_needed} bytes on each rank, and {free} are free")
+    return problem.bytes_needed <= free
 
 
 def run_problem(job: Job, problem: Problem) -> list[Row]:
     """Collective. Every rank returns the same cases."""
-    job.case = f"{problem.fields['benchmark']} {axes_label(axes(problem.fields))}"
+    team = job.team
+    name_case(job, problem)
     job.enter_phase("budgeting memory")
-    rows = _blank_rows(job, problem)
-    free = int(job.team.world.available_bytes(alone=problem.per_gpu) * (1 - _RESERVED_SHARE))
-    if problem.bytes_needed > free:
-        _mark_unfinished(rows, "skipped", f"needs {problem.bytes_needed} bytes on each rank, and {free} are free")
+    rows = blank_rows(job, problem)
+    runs = fits(problem, rows, team.world.available_bytes(alone=problem.per_gpu))
     if problem.per_gpu:
-        return _run_on_each_gpu(job, problem, rows)
-    if "status" not in rows[0]:
+        if team.rank not in job.first_rank_of_each_gpu:
+            rows = []
+        elif runs:
+            run_alone(job, problem, rows, job.timer(alone=True))
+        job.activity.enter("waiting for the other GPUs")
+        # A signal may have killed a compiler, and the error row from that must not be stored.
+        job.enter_phase("collecting each GPU's rows")
+        return [row for theirs in team.comm.allgather(rows) for row in theirs]
+    if runs:
+        job.open_rows = rows
         run_contest(problem, rows, job.timer(), job.enter_phase)
+        job.open_rows = []
     return rows
 
 
-@contextmanager
-def ending_the_job_on_error(job: Job) -> Iterator[None]:
-    """The other ranks may be waiting for this one, so an exception must take them all down."""
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:
-        if not isinstance(error, TilemarkError):
-            traceback.print_exc()
-        print(f"tilemark: rank {job.team.rank}, {job.case}, while {job.phase}: {error}", file=sys.stderr, flush=True)
-        job.team.comm.Abort(Status.FAILED)
-
-
-@contextmanager
-def _results(job: Job, plan: Plan, out: Path) -> Iterator[Callable[[Row], None]]:
-    """Rank 0 writes. If it cannot, every rank says so."""
-    run = {
-        "tilemark": version("tilemark"),
-        "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": ["tilemark", *sys.argv[1:]],
-        "plan": plan.as_dict(),
-        **describe_machine(job),
-    }
-    writer, refusal = None, None
-    with ExitStack() as stack:
-        if job.team.rank == 0:
-            try:
-                writer = stack.enter_context(ResultsWriter(out, run))
-                with writing_to(out):
-                    (out / "plan.toml").write_text(plan.as_toml(), encoding="utf-8")
-                terminal.print_header(run)
-            except UsageError as error:
-                refusal = str(error)
-        if refusal := job.team.comm.bcast(refusal):
-            raise UsageError(refusal)
-        yield writer.append if writer else lambda _: None
+def rows_cut_short(rows: list[Row], phase: str, reason: str) -> list[Row]:
+    """What to store of a case when the job ends in this phase. Variants that had no part in it stay missing."""
+    unfinished = [row for row in rows if "status" not in row]
+    blamed = [row for row in unfinished if row["variant"] in phase.split()] or unfinished
+    return [row for row in rows if "status" in row] + [row | {"status": "error", "reason": reason} for row in blamed]
 
 
 def narrowed(plan: Plan, job: Job, variants: tuple[str, ...]) -> Plan:
@@ -131,16 +109,39 @@ def narrowed(plan: Plan, job: Job, variants: tuple[str, ...]) -> Plan:
     return replace(plan, steps=tuple(steps))
 
 
-def run_plan(job: Job, plan: Plan, out: Path) -> tuple[Status, list[Row]]:
-    """Collective. Return the exit status and every case."""
-    problems = [problem for name, step in plan.steps for problem in BENCHMARKS[name].module.problems(step, job)]
+def _claim_stored(problem: Problem, job: Job, stored: Counter[Identity]) -> set[Identity]:
+    """Take out of `stored` the rows that this problem has already given. A plan may hold the same problem twice."""
+    claimed = {case for variant in problem.variants for case in _cases(problem, variant, job) if stored[case] > 0}
+    stored.subtract(claimed)
+    return claimed
+
+
+def _cases(problem: Problem, variant: str, job: Job) -> set[Identity]:
+    places = [{"rank": rank} for rank in job.first_rank_of_each_gpu] if problem.per_gpu else [{}]
+    return {identity({**problem.fields, "variant": variant, **place}) for place in places}
+
+
+def list_problems(job: Job, plan: Plan) -> list[Problem]:
+    problems: list[Problem] = []
+    for name, step in plan.steps:
+        problems += BENCHMARKS[name].module.problems(step, job)
+        require_within_limit(len(problems))
     if not problems:
         raise UsageError("the plan has no case that applies to this many ranks")
-    rows: list[Row] = []
-    with _results(job, plan, out) as store, terminal.progress(len(problems), job.team.rank == 0) as advance:
-        for problem in problems:
-            for row in run_problem(job, problem):
-                store(row)
-                rows.append(row)
+    return problems
+
+
+def run_problems(job: Job, problems: list[Problem], folder: Folder) -> Status:
+    """Collective. Run what the folder does not hold yet."""
+    stored = on_first_rank(job.team.comm, lambda: Counter(map(identity, folder.rows)))
+    missing = []
+    for problem in problems:
+        done = _claim_stored(problem, job, stored) if stored else set()
+        if variants := tuple(name for name in problem.variants if not done or not done >= _cases(problem, name, job)):
+            missing.append((replace(problem, variants=variants), done))
+    with terminal.progress(len(missing), job.team.rank == 0) as advance:
+        for problem, done in missing:
+            folder.store([row for row in run_problem(job, problem) if identity(row) not in done])
             advance(job.case)
-    return Status.FAILED if any(row["status"] in FAILED for row in rows) else Status.PASSED, rows
+    failed = on_first_rank(job.team.comm, lambda: any(row["status"] in FAILED for row in folder.rows))
+    return Status.FAILED if failed else Status.PASSED

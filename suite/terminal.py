@@ -1,12 +1,11 @@
 """What rank 0 prints: the machine, progress, and tables of the results."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -37,20 +36,18 @@ def print_header(run: Row) -> None:
 
 @contextmanager
 def progress(total: int, shown: bool) -> Iterator[Callable[[str], None]]:
-    """Yield a function to call after each problem. A log gets a line each time, and a terminal one moving bar."""
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    live = shown and sys.stdout.isatty()
-    # A refreshing thread would take the interpreter lock in the middle of a sample.
-    with Progress(*columns, console=console(), auto_refresh=False, transient=True, disable=not live) as bar:
-        task = bar.add_task("", total=total)
+    """Yield a function to call after each problem, which prints a line.
 
-        def advance(finished: str) -> None:
-            bar.update(task, advance=1, description=finished, refresh=True)
-            if shown and not live:
-                done = int(bar.tasks[0].completed)
-                print(f"[{'#' * (_BAR_WIDTH * done // total):<{_BAR_WIDTH}}] {done}/{total} {finished}", flush=True)
+    A moving bar would spoil logs: Open MPI gives every rank a terminal, wherever the output goes.
+    """
+    counter = count(1)
 
-        yield advance
+    def advance(finished: str) -> None:
+        done = next(counter)
+        if shown:
+            print(f"[{'#' * (_BAR_WIDTH * done // total):<{_BAR_WIDTH}}] {done}/{total} {finished}", flush=True)
+
+    yield advance
 
 
 def _fastest(rows: Sequence[Row], baseline: bool) -> Row | None:

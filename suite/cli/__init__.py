@@ -1,15 +1,19 @@
 """The `tilemark` command. Commands import what they need when they run, so that `--help` is quick."""
 
-import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import typer
 
-from tilemark.suite.cli import allreduce, commands, gemm, stored
+from tilemark.suite.cli import allreduce, check, commands, gemm, options, stored
 from tilemark.suite.errors import Status, UsageError
+from tilemark.suite.launch import signals
+from tilemark.suite.launch.launcher import find_launcher
 
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+# The base of all the parser's complaints, which typer does not export.
+_ParserError: Any = typer.BadParameter.__base__
+_STORED = "Work on stored results"
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Measure (launch with mpirun or srun)": {
@@ -18,10 +22,11 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "tile": commands.tile,
         "gemm": gemm.gemm,
         "p2p": commands.p2p,
+        "check": check.check,
         "topo": commands.topo,
         "list": commands.list_variants,
     },
-    "Work on stored results": {
+    _STORED: {
         "report": stored.report,
         "compare": stored.compare,
         "import": stored.import_log,
@@ -41,13 +46,25 @@ def build_app() -> typer.Typer:
     for panel, functions in _COMMANDS.items():
         for name, function in functions.items():
             app.command(name, rich_help_panel=panel)(function)
+    app.command("mpi-plugin", hidden=True)(commands.mpi_plugin)
     return app
 
 
 def main() -> None:
+    # Ranks that measure must end together, so their errors are not left for each one's parser to print.
+    measuring = bool(sys.argv[1:]) and sys.argv[1] not in _COMMANDS[_STORED]
+    if measuring:
+        signals.listen()
     try:
-        build_app()(prog_name="tilemark")
+        sys.exit(build_app()(prog_name="tilemark", standalone_mode=not measuring))
     except UsageError as error:
-        if all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES):
-            print(f"tilemark: {error}", file=sys.stderr)
-        sys.exit(Status.BAD_USAGE)
+        complaint = str(error)
+    except _ParserError as error:
+        complaint = error.format_message()
+    if measuring and find_launcher().tasks > 1:
+        from tilemark.suite.launch.roll_call import launched
+
+        with launched(options.TIMEOUT_S, complaint=complaint):
+            pass
+    print(f"tilemark: {complaint}", file=sys.stderr)
+    sys.exit(Status.BAD_USAGE)

@@ -43,6 +43,7 @@ def allreduce(
     ] = "auto",
     eager: options.Eager = False,
     out: options.Out = None,
+    resume: options.Resume = False,
     backend: options.Backend = "auto",
     timeout: options.Timeout = options.TIMEOUT_S,
 ) -> None:
@@ -68,4 +69,4 @@ def allreduce(
         eager=eager, calls_per_sample=iters, warmup_calls=warmup_iters, ranks_per_domain=ranks_per_domain, engine=engine
     )
     first = partial(tuner.tune, axes=axes) if tune else None
-    execute(Plan((("allreduce", axes),), settings), out, backend, timeout, first)
+    execute(Plan((("allreduce", axes),), settings), out, backend, timeout, first, resume=resume)

@@ -7,12 +7,14 @@ import typer
 
 from tilemark.suite.cli import options
 from tilemark.suite.cli.options import listed
+from tilemark.suite.launch.launcher import load_mpi, slurm_plugin
 
 
 def run(
     plan: Annotated[str, typer.Argument(metavar="[quick|full|PLAN.toml]", help="What to measure.")] = "quick",
     variants: options.Variants = "",
     out: options.Out = None,
+    resume: options.Resume = False,
     backend: options.Backend = "auto",
     timeout: options.Timeout = options.TIMEOUT_S,
 ) -> None:
@@ -20,7 +22,9 @@ def run(
     from tilemark.suite.cli.execution import execute
     from tilemark.suite.plan import BUILT_IN, read_plan
 
-    execute(plan if plan in BUILT_IN else read_plan(Path(plan)), out, backend, timeout, only=listed(variants))
+    execute(
+        plan if plan in BUILT_IN else read_plan(Path(plan)), out, backend, timeout, only=listed(variants), resume=resume
+    )
 
 
 def tile(
@@ -38,6 +42,7 @@ def tile(
     variants: options.Variants = "",
     eager: options.Eager = False,
     out: options.Out = None,
+    resume: options.Resume = False,
     backend: options.Backend = "auto",
     timeout: options.Timeout = options.TIMEOUT_S,
 ) -> None:
@@ -48,7 +53,7 @@ def tile(
     from tilemark.suite.plan import Plan
 
     axes = Axes(*map(listed, (shapes, layouts, collectives, dtypes, ops, variants)))
-    execute(Plan((("tile", axes),), Settings(eager=eager)), out, backend, timeout)
+    execute(Plan((("tile", axes),), Settings(eager=eager)), out, backend, timeout, resume=resume)
 
 
 def p2p(
@@ -56,6 +61,7 @@ def p2p(
     variants: options.Variants = "",
     eager: options.Eager = False,
     out: options.Out = None,
+    resume: options.Resume = False,
     backend: options.Backend = "auto",
     timeout: options.Timeout = options.TIMEOUT_S,
 ) -> None:
@@ -65,7 +71,13 @@ def p2p(
     from tilemark.suite.measuring.settings import Settings
     from tilemark.suite.plan import Plan
 
-    execute(Plan((("p2p", Axes(listed(sizes), listed(variants))),), Settings(eager=eager)), out, backend, timeout)
+    execute(
+        Plan((("p2p", Axes(listed(sizes), listed(variants))),), Settings(eager=eager)),
+        out,
+        backend,
+        timeout,
+        resume=resume,
+    )
 
 
 def topo(
@@ -89,3 +101,8 @@ def list_variants(backend: options.Backend = "auto", timeout: options.Timeout = 
     from tilemark.suite.overview import variant_tables
 
     show(variant_tables, Settings(), backend, timeout)
+
+
+def mpi_plugin() -> None:
+    """Print the value of `srun --mpi` that fits the MPI library. The job scripts ask it."""
+    typer.echo(slurm_plugin(*load_mpi()))

@@ -1,7 +1,9 @@
 """From a command's plan to its results, report and exit status."""
 
-from collections.abc import Callable, Sequence
-from datetime import datetime
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
@@ -9,10 +11,74 @@ import typer
 from rich.table import Table
 
 from tilemark.suite import terminal
-from tilemark.suite.job import Job, open_job
+from tilemark.suite.errors import Status, UsageError
+from tilemark.suite.folder import Destination, Folder, choose_destination, open_folder
+from tilemark.suite.job import Job, StoppedError, open_job
+from tilemark.suite.launch.roll_call import launched, on_first_rank
+from tilemark.suite.launch.watchdog import Ending, Watchdog
 from tilemark.suite.measuring.settings import Settings
 from tilemark.suite.plan import Plan, built_in_plan
-from tilemark.suite.runner import ending_the_job_on_error, narrowed, run_plan
+from tilemark.suite.records import Row
+from tilemark.suite.runner import list_problems, narrowed, rows_cut_short, run_problems
+
+
+@dataclass(frozen=True)
+class Session:
+    """What a measuring command works with, once its ranks have joined."""
+
+    job: Job
+    watchdog: Watchdog
+    destination: Destination
+
+    @contextmanager
+    def recording(self, plan: Plan | Row) -> Iterator[Folder]:
+        """Collective. Open a folder that also gets the case in hand if the job fails, and a report if it does not."""
+        job, path = self.job, self.destination.path
+
+        def store_open_case(ending: Ending) -> None:
+            folder.store(rows_cut_short(job.open_rows, ending.phase, ending.message.splitlines()[0]))
+
+        job.activity.enter("opening the results", slow=True)
+        with open_folder(job, self.destination, plan) as folder:
+            self.watchdog.on_failure = store_open_case
+            # An error must end the job while the file is still open.
+            with self.watchdog.aborting_on_error(StoppedError, UsageError):
+                yield folder
+        job.activity.case = "no case"
+        job.activity.enter("writing the report", slow=True)
+
+        def report() -> None:
+            from tilemark.suite.report import write_report
+
+            write_report([path], path)
+            print(f"results, plots and report.html: {path}", flush=True)
+
+        # The launcher ends the job as soon as any rank fails, so the others wait for the report.
+        on_first_rank(job.team.comm, report)
+
+
+def conduct(
+    work: Callable[[Session], Status],
+    settings: Settings,
+    out: Path | None,
+    resume: bool,
+    backend: str,
+    timeout_s: float,
+    plan_text: str = "",
+) -> NoReturn:
+    """Check the launch, join the ranks, and exit with the status of their work."""
+    with launched(timeout_s, plan_text) as (comm, watchdog):
+        destination = on_first_rank(comm, lambda: choose_destination(out, resume))
+        with open_job(settings, backend, timeout_s, watchdog.activity) as job:
+            try:
+                status = work(Session(job, watchdog, destination))
+            except StoppedError as signal:
+                # No report is drawn, since whoever sent the signal will not wait for long.
+                status = Status.CUT_SHORT
+                if comm.rank == 0:
+                    kept = f"Finished rows are kept: `--out {destination.path} --resume` runs the rest"
+                    print(f"tilemark: stopped by {signal} at {job.case}. {kept}", file=sys.stderr, flush=True)
+    raise typer.Exit(status)
 
 
 def execute(
@@ -22,35 +88,35 @@ def execute(
     timeout_s: float,
     first: Callable[[Job], None] | None = None,
     only: tuple[str, ...] = (),
+    resume: bool = False,
 ) -> NoReturn:
     """Run a plan, or the built-in one of that name. `first` runs once the ranks have joined.
 
     `only` narrows the plan to some variants.
     """
-    settings = (built_in_plan(plan, on_gpu=True) if isinstance(plan, str) else plan).settings
-    with open_job(settings, backend, timeout_s) as job, ending_the_job_on_error(job):
-        if isinstance(plan, str):
-            plan = built_in_plan(plan, on_gpu=bool(job.device.capability))
-            job.settings = plan.settings
-        folder: Path = job.team.comm.bcast(out or Path("tilemark-results", f"{datetime.now():%Y%m%d-%H%M%S}"))
+    stated = built_in_plan(plan, on_gpu=True) if isinstance(plan, str) else plan
+
+    def work(session: Session) -> Status:
+        job = session.job
+        chosen = built_in_plan(plan, on_gpu=bool(job.device.capability)) if isinstance(plan, str) else plan
+        job.settings = chosen.settings
+        chosen = narrowed(chosen, job, only) if only else chosen
+        problems = list_problems(job, chosen)
         if first is not None:
             first(job)
-        status, rows = run_plan(job, narrowed(plan, job, only) if only else plan, folder)
-        # The launcher ends the job as soon as any rank fails, so the others wait here for the report.
-        if job.team.rank == 0:
-            from tilemark.suite.report import write_report
+        with session.recording(chosen) as folder:
+            status = run_problems(job, problems, folder)
+            job.activity.enter("printing the results", slow=True)
+            if job.team.rank == 0:
+                terminal.print_results(folder.rows)
+        return status
 
-            terminal.print_results(rows)
-            job.enter_phase("writing the report")
-            write_report([folder], folder)
-            print(f"results, plots and report.html: {folder}", flush=True)
-        job.team.comm.Barrier()
-    raise typer.Exit(status)
+    conduct(work, stated.settings, out, resume, backend, timeout_s, stated.as_toml())
 
 
 def show(tables: Callable[[Job], Sequence[Table]], settings: Settings, backend: str, timeout_s: float) -> None:
     """Make tables on every rank, and print them on the first."""
-    with open_job(settings, backend, timeout_s) as job, ending_the_job_on_error(job):
+    with launched(timeout_s) as (_, watchdog), open_job(settings, backend, timeout_s, watchdog.activity) as job:
         for table in tables(job):
             if job.team.rank == 0:
                 terminal.console().print(table, "")

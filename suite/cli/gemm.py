@@ -38,6 +38,7 @@ def gemm(
     variants: options.Variants = "",
     eager: options.Eager = False,
     out: options.Out = None,
+    resume: options.Resume = False,
     backend: options.Backend = "auto",
     timeout: options.Timeout = options.TIMEOUT_S,
 ) -> None:
@@ -60,4 +61,4 @@ def gemm(
         rounding=rounding,
         variants=listed(variants),
     )
-    execute(Plan((("gemm", axes),), Settings(eager=eager)), out, backend, timeout)
+    execute(Plan((("gemm", axes),), Settings(eager=eager)), out, backend, timeout, resume=resume)

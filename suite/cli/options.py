@@ -11,6 +11,7 @@ Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="A folder for the results and plots.", show_default="tilemark-results/DATE-TIME"),
 ]
+Resume = Annotated[bool, typer.Option("--resume", help="Run only what --out does not hold yet.")]
 Variants = Annotated[
     str, typer.Option(metavar="A,B", help="Variants and baselines; see `tilemark list`.", show_default="all")
 ]
