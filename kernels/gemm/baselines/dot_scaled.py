@@ -43,10 +43,10 @@ def _tilings(m: int, device: Device) -> list[Tiling]:
             Tiling(128, 128, 256, 4, 3, True),
         ]
     if m <= 16:
-        return [Tiling(64, 16, 256, 4, 4, True), Tiling(32, 16, 512, 4, 3, True), Tiling(16, 16, 512, 2, 3, True)]
+        return [Tiling(32, 16, 512, 4, 3, True), Tiling(64, 16, 256, 4, 4, True), Tiling(16, 32, 256, 4, 4, False)]
     if m <= 128:
-        return [Tiling(64, 64, 128, 4, 4, True), Tiling(64, 32, 256, 4, 3, True), Tiling(128, 64, 128, 8, 3, True)]
-    return [Tiling(128, 128, 128, 8, 3, False), Tiling(256, 128, 128, 8, 3, False)]
+        return [Tiling(128, 32, 128, 8, 4, False), Tiling(128, 64, 128, 4, 3, True), Tiling(64, 128, 128, 4, 4, True)]
+    return [Tiling(128, 128, 128, 4, 3, False), Tiling(256, 128, 128, 16, 3, False)]
 
 
 @triton.jit

@@ -25,7 +25,7 @@ class Tile(NamedTuple):
 _TILES = {
     ScalingType.TensorWise: Tile(8, 512, 4),
     ScalingType.BlockWise1x16: Tile(16, 256, 4),
-    ScalingType.BlockWise1x32: Tile(16, 256, 4),
+    ScalingType.BlockWise1x32: Tile(32, 128, 4),
     ScalingType.BlockWise1x128: Tile(32, 128, 4),
     ScalingType.BlockWise128x128: Tile(128, 128, 8),
 }
@@ -56,8 +56,8 @@ class Request:
 
 def _tile(scaling: Scaling, k: int, device: Device) -> Tile:
     if scaling.type is ScalingType.RowWise:
-        held = min(max(triton.next_power_of_2(k), 1024), _LONGEST_ROW_IN_REGISTERS)
-        tile = Tile(1, held, held // 1024)
+        held = min(max(triton.next_power_of_2(k), 256), _LONGEST_ROW_IN_REGISTERS)
+        tile = Tile(max(1, 4096 // held), held, max(4, held // 1024))
     else:
         tile = _TILES[scaling.type]
     # The interpreter pays for each program and little for each element.

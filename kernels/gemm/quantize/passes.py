@@ -201,12 +201,18 @@ def quantize_swizzled(
     if offs is not None:
         group, first_row, end_row = _find_group(offs, groups, rows, padded_row, group_slots)
         filled_end = tl.where(group < groups, end_row, 0)
-    down = tl.arange(0, tile_rows)[:, None, None]
+    down = tl.arange(0, tile_rows * blocks)[:, None] // blocks
     row = first_row + down
-    block = tl.program_id(0) % across * blocks + tl.arange(0, blocks)[None, :, None]
-    column = block * block_k + tl.arange(0, block_k)[None, None, :]
+    block = tl.program_id(0) % across * blocks + tl.arange(0, tile_rows * blocks)[:, None] % blocks
+    # FP4 is bound by arithmetic. Loading a block in two halves gives each thread twice as much of it, which halves
+    # the number of threads that repeat the work on its scale.
+    halves: tl.constexpr = 2 if limit == 6 else 1
+    column = block * block_k + tl.arange(0, block_k // halves)[None, :]
     values = _load(matrices, row, column, filled_end)
-    largest = tl.max(magnitude(values), 2, keep_dims=True)
+    if halves == 2:
+        second = _load(matrices, row, column + block_k // 2, filled_end)
+        values = tl.reshape(tl.permute(tl.join(values, second), (0, 2, 1)), (tile_rows * blocks, block_k))
+    largest = tl.max(magnitude(values), 1, keep_dims=True)
     if block_k == 32:
         byte, factor = e8m0_scale(largest, limit, round_up)
         scaled, finite = values * factor, largest < INFINITY_BITS
@@ -217,8 +223,8 @@ def quantize_swizzled(
         byte, divisor, finite = nvfp4_scale(largest, overall)
         scaled = divide(values, divisor)
     if limit == 6:
-        words = e2m1_words(tl.reshape(scaled, (tile_rows, blocks, block_k // 8, 8)))
-        word = block * (block_k // 8) + tl.arange(0, block_k // 8)[None, None, :]
+        words = e2m1_words(tl.reshape(scaled, (tile_rows * blocks, block_k // 8, 8)))
+        word = block * (block_k // 8) + tl.arange(0, block_k // 8)[None, :]
         _store(matrices, row, word, rows, end_row, matrices.k // 8, tl.where(finite, words, 0))
     else:
         _store(matrices, row, column, rows, end_row, matrices.k, fp8_codes(tl.where(finite, scaled, 0.0), limit))

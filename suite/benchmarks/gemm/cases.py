@@ -85,5 +85,5 @@ class Case:
         weights = (self.groups or 1) * self.n * self.k
         # Each copy is held quantised and as the bf16 baseline's. Beside them: the original, and variants' scratch.
         held = weights * (4 * self.weight_copies(l2_bytes) + 2 + 4)
-        # The check holds two float64 products, and one group's operands in float64.
-        return held + 8 * self.n * self.k + 24 * self.m * self.k + 32 * self.m * self.n
+        # The check holds the float64 product, and one group's operands in float64.
+        return held + 8 * self.n * self.k + 24 * self.m * self.k + 24 * self.m * self.n

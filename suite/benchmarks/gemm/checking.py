@@ -37,6 +37,8 @@ ACCURATE_ACCUMULATION = Tolerance(2.0**-8, 1e-3)
 # For the bf16 baseline, when decoded values do not fit bf16: rounding them alone costs 2.3e-3.
 ROUNDED_OPERANDS = Tolerance(2.0**-6, 4e-3)
 _BF16_ROUNDOFF = tl.constexpr(2.0**-8)
+# The rows are alike, so these are enough to tell what a recipe costs.
+_SAMPLED_ROWS = 256
 _SUMS = tl.constexpr(7)
 
 
@@ -53,7 +55,7 @@ def _fourth_norms(
     tl.store(norms + row, tl.sqrt(tl.sqrt(tl.sum(total, 1))), row < rows)
 
 
-@triton.jit(do_not_specialize=["m"])
+@triton.jit(do_not_specialize=["m", "sampled"])
 def _compare(
     out: tl.tensor,
     exact: tl.tensor,
@@ -63,6 +65,7 @@ def _compare(
     group_of_row: tl.tensor,
     sums: tl.tensor,
     m: tl.tensor,
+    sampled: tl.tensor,
     n: tl.tensor,
     share: tl.tensor,
     tile_m: tl.constexpr,
@@ -73,13 +76,13 @@ def _compare(
     column = tl.program_id(0) % across * tile_n + tl.arange(0, tile_n)[None, :]
     index, inside = row * n + column, (row < m) & (column < n)
     got = tl.load(out + index, inside, 0.0).to(tl.float32).to(tl.float64)
-    want, unquantized = tl.load(exact + index, inside, 0.0), tl.load(original + index, inside, 0.0)
+    want, unquantized = tl.load(exact + index, inside, 0.0), tl.load(original + index, inside & (row < sampled), 0.0)
     group = tl.load(group_of_row + row, row < m, 0).to(tl.int64)
     spread = tl.load(norms_a + row, row < m, 0.0) * tl.load(norms_b + group * n + column, inside, 0.0)
     # A NaN fails this comparison, so it counts as bad.
     good = tl.abs(got - want) <= _BF16_ROUNDOFF * tl.abs(want) + share * spread
     rounding = want.to(tl.float32).to(tl.bfloat16).to(tl.float32).to(tl.float64) - want
-    terms = (got - want, rounding, want, got - unquantized, unquantized)
+    terms = (got - want, rounding, want, tl.where(row < sampled, got - unquantized, 0.0), unquantized)
     own = sums + tl.program_id(0).to(tl.int64) * _SUMS
     for slot in tl.static_range(5):
         tl.store(own + slot, tl.sum(terms[slot] * terms[slot]))
@@ -93,7 +96,7 @@ class Checker:
     def __init__(self, operands: Operands) -> None:
         case, xp = operands.case, operands.device.xp
         self._operands, self._case, self._device = operands, case, operands.device
-        self._exact, self._original = xp.empty((case.m, case.n)), xp.empty((case.m, case.n))
+        self._exact, self._original = xp.empty((case.m, case.n)), xp.empty((min(case.m, _SAMPLED_ROWS), case.n))
         self._norms_a, self._norms_b = xp.empty(case.m), xp.empty((case.groups or 1, case.n))
         sizes = [end - start for start, end in case.row_ranges]
         self._group_of_row = xp.asarray(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes))
@@ -120,7 +123,8 @@ class Checker:
                 bind_decode(part[group], pointer(values), device)()
                 self._norms(values, norms)
             xp.matmul(a, b.T, out=self._exact[start:end])
-            if draw_number == self._original_draw:
+            if draw_number == self._original_draw and start < _SAMPLED_ROWS:
+                a = a[: _SAMPLED_ROWS - start]
                 draw(device, a, case.data, seed_of(draw_number, "a"), start * case.k)
                 draw(device, b, case.data, seed_of(draw_number, "b"), group * b.size)
                 xp.matmul(a, b.T, out=self._original[start:end])
@@ -142,7 +146,15 @@ class Checker:
         tile = (4, 512) if device.capability else (128, 128)
         sums = device.xp.empty((ceil_div(case.m, tile[0]) * ceil_div(case.n, tile[1]), _SUMS.value))
         arrays = (self._exact, self._original, self._norms_a, self._norms_b, self._group_of_row, sums)
-        arguments = (pointer(out, BF16), *map(pointer, arrays), case.m, case.n, tolerance.element, *tile)
+        arguments = (
+            pointer(out, BF16),
+            *map(pointer, arrays),
+            case.m,
+            len(self._original),
+            case.n,
+            tolerance.element,
+            *tile,
+        )
         device.bind(_compare, (len(sums),), *arguments, num_warps=8)()
         totals = device.to_host(sums)
         error, rounding, size, recipe_error, original_size = map(math.sqrt, totals[:, :5].sum(axis=0))

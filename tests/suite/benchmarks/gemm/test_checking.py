@@ -46,13 +46,14 @@ def test_the_rounded_product_passes_with_both_errors(device, name, groups, data)
 
 
 def test_one_element_is_seen_where_the_norm_does_not_move(device):
-    judge, exact = loaded(device, Case(RECIPES["rowwise"], 200, 272, 512))
-    right = judge(exact).fields["rel_error"]
-    for place in ((0, 0), (199, 271), (130, 128)):
+    judge, exact = loaded(device, Case(RECIPES["rowwise"], 300, 144, 512))
+    right, cost = judge(exact).fields.values()
+    assert 0.035 < cost < 0.04
+    for place in ((0, 0), (299, 143), (130, 128)):
         planted = exact.copy()
         planted[place] += 0.05 * exact.std()
         verdict = judge(planted)
-        assert verdict.fault.startswith(f"1 of 54400 elements are wrong: {place}")
+        assert verdict.fault.startswith(f"1 of 43200 elements are wrong: {place}")
         assert verdict.fields["rel_error"] < 1.02 * right
 
 
