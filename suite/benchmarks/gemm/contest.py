@@ -29,8 +29,9 @@ def _ours(name: str, operands: Operands) -> Rotation | Skip:
     held, variant = operands.activations(operands.case.m), VARIANTS[name]
     if reason := variant.unmet(held.problems[0], operands.device):
         return Skip(reason)
-    plan = variant.prepare(held.problems[0], operands.device)
-    return held, [plan, *map(plan.relocated, held.problems[1:])]
+    # Moved from the last copy, so that the checked call is made in the same way as the others.
+    plan = variant.prepare(held.problems[-1], operands.device)
+    return held, list(map(plan.relocated, held.problems))
 
 
 def _theirs(baseline: Baseline, operands: Operands) -> Rotation | Skip:

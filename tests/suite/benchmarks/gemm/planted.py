@@ -1,4 +1,4 @@
-"""`tilemark`, with variants that are each wrong in one way."""
+"""`tilemark`, with variants that are each wrong in one way. Each adds copies around a right variant."""
 
 from dataclasses import replace
 
@@ -6,42 +6,34 @@ import numpy as np
 
 from tilemark.kernels.gemm.plan import Plan, Step
 from tilemark.kernels.gemm.variants import VARIANTS
-from tilemark.kernels.runtime.arrays import pointer
 from tilemark.kernels.runtime.copying import bind_copy
 from tilemark.suite.cli import main
 
 
-def copy(device, source, target, count=1):
-    return bind_copy(device, source, target, count)
+def one_corrupt_element(out, spare, size):
+    return [], [(out, out + (size - 1), 1)]
 
 
-def one_corrupt_element(right, out, size, device):
-    return [right, copy(device, out, out + (size - 1))]
+def one_unwritten_element(out, spare, size):
+    return [(out + 5, spare, 1)], [(spare, out + 5, 1)]
 
 
-def one_unwritten_element(right, out, size, device):
-    kept = device.xp.zeros(1, np.uint16)
-    return [copy(device, out + 5, pointer(kept)), right, copy(device, pointer(kept), out + 5), lambda _: kept]
-
-
-def stale(right, out, size, device):
+def stale(out, spare, size):
     """Each call returns the result of the call before."""
-    before, now = (device.xp.zeros(size, np.uint16) for _ in range(2))
-    moves = [(out, pointer(now)), (pointer(before), out), (pointer(now), pointer(before))]
-    steps = [right, *(copy(device, *move, size) for move in moves), lambda _: (before, now)]
-    for step in steps:
-        step(None)
-    return steps
+    return [], [(out, spare + size, size), (spare, out, size), (spare + size, spare, size)]
 
 
 def plant(fault):
     tiled = VARIANTS["tiled"]
 
     def plan(problem, device, workspace):
-        launches = fault(
-            tiled.plan(problem, device, workspace), problem.out.pointer(np.uint16), problem.out.size, device
+        right, size = tiled.plan(problem, device, workspace), problem.out.size
+        spare = workspace.array("planted", (2 * size,), np.uint16, zeroed=True).pointer()
+        before, after = (
+            [Step(launch := bind_copy(device, *copy), lambda _, same=launch: same) for copy in copies]
+            for copies in fault(problem.out.pointer(np.uint16), spare, size)
         )
-        return Plan(fault.__name__, tuple(Step(launch, lambda _, launch=launch: launch) for launch in launches))
+        return Plan(fault.__name__, (*before, *right.steps, *after))
 
     VARIANTS[fault.__name__] = replace(tiled, plan=plan)
 

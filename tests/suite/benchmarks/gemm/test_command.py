@@ -36,6 +36,7 @@ def test_planted_faults_are_wrong_and_have_no_speed(tmp_path, backend):
     right, corrupt, unwritten, stale = rows
     assert "1 of 5120 elements are wrong: (4, 1023)" in corrupt["reason"]
     assert "(0, 5) is nan" in unwritten["reason"]
+    assert "is nan" not in stale["reason"]
     assert not any("median_us" in row or "tflops" in row for row in (corrupt, unwritten, stale))
     assert right["tflops"] == pytest.approx(2 * 5 * 1024 * 128 / right["median_us"] / 1e6, rel=1e-3)
     assert right["tflops"] / right["gbps"] * 1000 == pytest.approx(right["intensity"])
