@@ -59,7 +59,7 @@ def read_side(where: Path) -> Side:
 def _record(history: History, case: Case) -> None:
     if case.median_us:
         history.timing = case.timing
-        history.launches.append(Launch(case.median_us, case.error))
+        history.launches.append(Launch(case.median_us, case.error, case.fields.get("mode") == "eager"))
         return
     outcome = printable(f"{case.status}: {case.fields.get('reason') or 'no reason given'}", 200)
     if case.status in FAILED:

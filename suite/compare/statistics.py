@@ -15,6 +15,8 @@ from tilemark.suite.records.cases import group_by
 FALSE_ALARM_RATE = 0.05
 MIN_EFFECT = 0.05
 LAUNCH_NOISE = 0.015
+# An eager call is paced by the host, whose scheduling and placement vary far more than a GPU does.
+EAGER_NOISE_FACTOR = 4
 
 # How far the assumed and the typical noise are trusted, as degrees of freedom added to a case's own.
 _EXPECTED_FREEDOM = 30
@@ -27,16 +29,21 @@ class Launch:
 
     median_us: float
     error: float
+    eager: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """New time over old, with an interval that holds for all the cases of a comparison at once."""
+    """New time over old. `low` to `high` holds for all the cases of a comparison at once.
+
+    `bound` is the factor, either way, that this case's change stays within when it is considered alone.
+    """
 
     old_us: float
     new_us: float
     low: float
     high: float
+    bound: float
 
     @property
     def ratio(self) -> float:
@@ -62,17 +69,25 @@ def changes(pairs: Sequence[Pair], families: Sequence[Hashable], launch_noise: f
     kin = group_by(zip(families, observed, strict=True), lambda member: member[0])
     typical = {family: _typical_variance([seen for _, seen in members]) for family, members in kin.items()}
     reaches = {
-        freedom: float(stdtrit(_EXPECTED_FREEDOM + freedom, 1 - FALSE_ALARM_RATE / len(pairs)))
+        freedom: stdtrit(
+            _EXPECTED_FREEDOM + freedom, [1 - FALSE_ALARM_RATE / len(pairs), 1 - FALSE_ALARM_RATE]
+        ).tolist()
         for freedom in {seen.freedom for seen in observed}
     }
     found = []
     for (old, new), family, seen in zip(pairs, families, observed, strict=True):
-        assumed = launch_noise**2 + fmean(launch.error**2 for launch in (*old, *new))
+        assumed = fmean(
+            (launch_noise * (EAGER_NOISE_FACTOR if launch.eager else 1)) ** 2 + launch.error**2
+            for launch in (*old, *new)
+        )
         # A few launches can agree by chance, so what they show may raise the noise but never lower it.
         variance = max(assumed, typical[family], seen.variance)
-        reach = min(reaches[seen.freedom] * sqrt(variance * (1 / len(old) + 1 / len(new))), _WIDEST_REACH)
+        error = sqrt(variance * (1 / len(old) + 1 / len(new)))
+        reach, own_reach = (min(quantile * error, _WIDEST_REACH) for quantile in reaches[seen.freedom])
         shift = seen.new - seen.old
-        found.append(Change(exp(seen.old), exp(seen.new), exp(shift - reach), exp(shift + reach)))
+        found.append(
+            Change(exp(seen.old), exp(seen.new), exp(shift - reach), exp(shift + reach), exp(abs(shift) + own_reach))
+        )
     return found
 
 
@@ -95,4 +110,4 @@ def verdict(change: Change, min_effect: float) -> str:
         return "slower"
     if change.high < 1 and change.ratio <= 1 / (1 + min_effect):
         return "faster"
-    return "same" if 1 / (1 + min_effect) < change.low and change.high < 1 + min_effect else "unclear"
+    return "same" if change.bound < 1 + min_effect else "unclear"

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from tilemark.suite.records import Axes
 from tilemark.suite.records.cases import Case, group_by
-from tilemark.suite.records.labels import TIMES, axes_label, number_label, printable
+from tilemark.suite.records.labels import TIMES, axes_label, list_label, number_label, printable
 from tilemark.suite.report.plots.bars import bar_plot, problem_of, recipe_of, title_of
 from tilemark.suite.report.plots.canvas import Grid, Heading, Key, frame, log_axis, look_of, text_width
 from tilemark.suite.report.plots.curves import curves_of, legend_of
@@ -56,9 +56,8 @@ def speedups(group: Group) -> Figure:
         0.7,
         above=0.05,
     )
-    note = (
-        "The best baseline's time over that of our best variant, with bf16 among the baselines. Blue: ours is faster."
-    )
+    rivals = list_label(list(dict.fromkeys(printable(case.variant, 20) for case in group.timed if case.baseline)), 5)
+    note = f"Our best variant against the fastest of {rivals}. Blue: ours is faster.{group.absent_baselines}"
     figure, (panel,) = frame(
         Heading("Scaled GEMM speed-up over the best baseline", group.describe(), group.caveat, note), grid
     )

@@ -40,6 +40,7 @@ def verdicts(pairs):
     [
         ([10], [12], "slower"),
         ([12], [10], "faster"),
+        ([10], [10.1], "same"),
         ([10] * 5, [10.1] * 5, "same"),
         ([10] * 50, [10.3] * 50, "same"),
         ([10], [10.45], "unclear"),
@@ -101,6 +102,11 @@ def test_one_wrong_launch_among_several_is_a_regression(tmp_path):
     assert compare_sides(read_side(tmp_path / "old"), read_side(tmp_path / "new")).counts == {"newly wrong": 1}
     with pytest.raises(UsageError, match="on both sides"):
         compare_sides(read_side(tmp_path / "new" / "1"), read_side(tmp_path / "new"))
+
+
+def test_eager_calls_are_allowed_more_noise(compare):
+    for mode, time, expected in (("graph", 11.5, "slower"), ("eager", 11.5, "unclear"), ("eager", 15, "slower")):
+        assert compare([CASE | {"mode": mode}], [allreduce("ring", 1024, time, mode=mode)]).counts == {expected: 1}
 
 
 def test_emulated_times_are_not_judged(compare):
