@@ -11,14 +11,15 @@ KIB, MIB = 2**10, 2**20
 def by_rule(ranks: int, size_bytes: int, symmetric: bool, shared_card: bool, multicast: bool) -> str:
     """The barrier-free kernels win until their extra traffic costs more than two barriers."""
     if shared_card:
-        one_shot_limit = 2 * MIB // ranks**2
-        two_shot_limit = 2 * MIB // ranks
+        # All ranks' traffic meets in one L2. Ordinary arrays have dearer barriers to beat.
+        budget = 2 * MIB if symmetric else 4 * MIB
+        one_shot_limit, two_shot_limit = (budget if ranks <= 2 else 2 * MIB) // ranks**2, budget // ranks
     else:
         one_shot_limit = 2 * MIB if ranks <= 2 else 384 * KIB if ranks <= 4 else 128 * KIB
         two_shot_limit = 512 * KIB
     if size_bytes <= one_shot_limit:
         return "low_latency"
-    if size_bytes <= two_shot_limit and ranks > 2:
+    if size_bytes <= two_shot_limit and (ranks > 2 or not symmetric):
         return "low_latency_two_shot"
     if not symmetric:
         return "two_shot_staged"

@@ -17,7 +17,7 @@ def low_latency(ranks: int, sm_count: int, size_bytes: int) -> Shape:
 
 
 def low_latency_two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    return Shape(2, 1, 4) if size_bytes <= 4096 * sm_count * ranks else Shape(4, 1, 4)
+    return Shape(2, 1, 4) if size_bytes <= 4096 * sm_count * ranks else Shape(8 if ranks <= 2 else 4, 1, 4)
 
 
 def one_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
@@ -25,7 +25,10 @@ def one_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
 
 
 def two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    return Shape(16, 1, 1)
+    """Every block ends with a system-wide fence, and those queue up: below a mebibyte, few large blocks win."""
+    if size_bytes <= 2**20:
+        return Shape(16, 2, 1) if 2 < ranks <= 4 and size_bytes > 2**18 else Shape(16, 1, 1)
+    return Shape(8, 2 if ranks <= 2 else 1, 2)
 
 
 def relayed(ranks: int, sm_count: int, size_bytes: int) -> Shape:

@@ -1,12 +1,15 @@
 """What a kernel is given, and what binding it returns."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol
 
 import ml_dtypes
 import numpy as np
 import triton.language as tl
+from triton.runtime.jit import mangle_type
 
 NUMPY_TYPES: dict[Any, np.dtype[Any]] = {
     triton_dtype: np.dtype(numpy_dtype)
@@ -57,6 +60,17 @@ class Launch(Protocol):
 
     def with_arguments(self, **arguments: Any) -> "Launch":
         """Swap run-time arguments for others of the same type and alignment, without looking the kernel up again."""
+
+
+@cache
+def keep_torch_out() -> None:
+    """The first argument that Triton looks at makes it import torch, which takes seconds and spares it one look-up."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            mangle_type(0)
+        finally:
+            del sys.modules["torch"]
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:

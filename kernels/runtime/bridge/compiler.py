@@ -10,7 +10,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.jit import create_function_from_signature
 
-from tilemark.kernels.runtime.bridge.arguments import map_leaves
+from tilemark.kernels.runtime.bridge.arguments import keep_torch_out, map_leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,7 @@ _binaries: dict[tuple[Any, ...], Binary] = {}
 
 @cache
 def _binder(kernel: Any, capability: int) -> tuple[Any, Any]:
+    keep_torch_out()
     backend = make_backend(GPUTarget("cuda", capability, 32))
     return backend, create_function_from_signature(kernel.signature, kernel.params, backend)
 

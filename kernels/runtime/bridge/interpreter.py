@@ -20,7 +20,7 @@ from triton._C.libtriton import ir
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from tilemark.kernels.runtime.bridge.arguments import NUMPY_TYPES, map_leaves
+from tilemark.kernels.runtime.bridge.arguments import NUMPY_TYPES, keep_torch_out, map_leaves
 
 _builder = interpreter.interpreter_builder
 _one_launch_at_a_time = threading.Lock()
@@ -148,6 +148,7 @@ class InterpretedLaunch:
 
 def interpret(kernel: Any, grid: tuple[int, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> InterpretedLaunch:
     """Bind a kernel for the interpreter, dropping compiler options such as `num_warps`."""
+    keep_torch_out()
     bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in kernel.arg_names})
     bound.apply_defaults()
     return InterpretedLaunch(kernel, grid, dict(bound.arguments))

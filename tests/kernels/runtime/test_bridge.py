@@ -1,9 +1,12 @@
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
 import triton
 import triton.language as tl
 
+from tests.launching import mpirun
 from tilemark.kernels.errors import CudaError
 from tilemark.kernels.runtime.arrays import pointer
 from tilemark.kernels.runtime.bridge import capability
@@ -47,3 +50,9 @@ def test_integers_in_a_tuple_do_not_recompile():
     assert len(set(target.binaries)) == 1
     with pytest.raises(CudaError, match="cannot be launched"):
         launches[0]()
+
+
+def test_an_installed_torch_is_not_imported(tmp_path):
+    (tmp_path / "torch.py").write_text("print('imported')\nclass Tensor: pass")
+    program = "import numpy, tilemark.kernels as k; print(k.Team(backend='cpu').allreduce(numpy.ones(1, 'f')))"
+    assert mpirun(1, sys.executable, "-c", program, cwd=tmp_path).stdout == "[1.]\n"
