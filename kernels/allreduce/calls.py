@@ -1,5 +1,6 @@
 """`Team.allreduce`: check the arguments, route any array to a variant, and remember the result for the next call."""
 
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from tilemark.kernels.allreduce import auto, hierarchical
@@ -53,7 +54,7 @@ def _check(source: Array, target: Array, op: str) -> None:
 
 
 class Calls:
-    """A team's allreduce calls. What it remembers holds addresses only, and keeps no array alive."""
+    """A team's collective calls. What it remembers holds addresses only, and keeps no array alive."""
 
     def __init__(self, team: Team) -> None:
         self._team = team
@@ -127,12 +128,13 @@ class Calls:
         route = first.route if chosen == variant else f"{chosen}: {first.route}"
         return Prepared(in_sequence([part.launch for _, part in parts]), route, first.capturable)
 
-    def remembered(self, source: Array, target: Array, op: str, variant: str) -> Prepared:
-        key = (source, target, op, variant, self._team.world.changes)
+    def remembered(self, prepare: Callable[..., Prepared], *arguments: Hashable) -> Prepared:
+        """Return `prepare(*arguments)`, which holds until symmetric memory is next allocated or freed."""
+        key = (prepare, arguments, self._team.world.changes)
         if (prepared := self._remembered.get(key)) is None:
             if len(self._remembered) >= _REMEMBERED_CALLS:
                 self.forget()
-            prepared = self._remembered[key] = self.prepare(source, target, op, variant)
+            prepared = self._remembered[key] = prepare(*arguments)
         return prepared
 
     def allreduce(self, array: Any, out: Any, op: str, variant: str, stream: Any) -> None:
@@ -141,6 +143,6 @@ class Calls:
         handle = callers_stream(array) if stream is None else stream_handle(stream)
         source = team.describe(array, "array", handle)
         target = source if out is None else team.describe(out, "out", handle)
-        self.remembered(source, target, op, variant).launch(team.order.take(handle))
+        self.remembered(self.prepare, source, target, op, variant).launch(team.order.take(handle, stream))
         if not team.device.capability:
             team.check()

@@ -9,7 +9,7 @@ from tilemark.kernels.allreduce.launching import MOST_ELEMENTS, Geometry, Operan
 from tilemark.kernels.allreduce.request import Prepared, check_reduction, in_sequence, window
 from tilemark.kernels.allreduce.variants import SYMMETRIC, TILE_VARIANTS, Variant, algorithm, shared_out, whole
 from tilemark.kernels.errors import InvalidArgumentError, PeerAccessError
-from tilemark.kernels.layout import Layout, Tile, extent, footprint, offset
+from tilemark.kernels.layout import Layout, Tensor, Tile, extent, footprint, offset
 from tilemark.kernels.runtime.arrays import Array, callers_stream
 from tilemark.kernels.runtime.streams import Pending, stream_handle
 from tilemark.kernels.runtime.team import Team
@@ -80,7 +80,6 @@ def prepare(
     team: Team, collective: str, variant: str, source: Tile, target: Tile, op: str = "sum", root: int = 0
 ) -> Prepared:
     """Set a tile collective up. Ranks give the same tiles, at the same places in symmetric memory."""
-    team.check()
     if (chosen := COLLECTIVES[collective].get(variant)) is None:
         raise InvalidArgumentError(f"variant: expected one of {', '.join(COLLECTIVES[collective])}, got {variant!r}")
     if reason := chosen.unmet(team):
@@ -129,8 +128,22 @@ def prepare(
     return Prepared(launch, str(shape))
 
 
-def _start(team: Team, prepared: Prepared, source: Tile, stream: Any) -> Pending:
-    handle = callers_stream(source.tensor.data) if stream is None else stream_handle(stream)
+def _described(team: Team, tile: Tile, name: str, stream: int | None) -> Tile:
+    """The tile in plain numbers, which can be a dictionary's key and keep no array alive."""
+    if not isinstance(tile, Tile):
+        raise InvalidArgumentError(f"{name}: expected a Tile, got {type(tile).__name__}")
+    shape, stride, *place = (tuple(map(int, part)) for part in (*tile.tensor.layout, *tile[1:]))
+    return Tile(Tensor(team.describe(tile.tensor.data, name, stream), Layout(shape, stride)), *place)
+
+
+def start(
+    team: Team, collective: str, variant: str, source: Tile, target: Tile, op: str, root: int, stream: Any
+) -> Pending:
+    team.check()
+    data = source.tensor.data if isinstance(source, Tile) else None
+    handle = callers_stream(data) if stream is None else stream_handle(stream)
+    source, target = _described(team, source, "source", handle), _described(team, target, "target", handle)
+    prepared = team.calls.remembered(prepare, team, collective, variant, source, target, op, root)
     prepared.launch(team.order.fork(handle))
     team.check()
     return team.order.mark(handle)
@@ -140,7 +153,7 @@ def tile_allreduce(
     team: Team, source: Tile, target: Tile, op: str = "sum", *, variant: str = "two_shot_push", stream: Any = None
 ) -> Pending:
     """Reduce a tile over all ranks into every rank's target."""
-    return _start(team, prepare(team, "allreduce", variant, source, target, op), source, stream)
+    return start(team, "allreduce", variant, source, target, op, 0, stream)
 
 
 def tile_reduce(
@@ -154,18 +167,18 @@ def tile_reduce(
     stream: Any = None,
 ) -> Pending:
     """Reduce a tile over all ranks into the root's target."""
-    return _start(team, prepare(team, "reduce", variant, source, target, op, root), source, stream)
+    return start(team, "reduce", variant, source, target, op, root, stream)
 
 
 def tile_allgather(
     team: Team, source: Tile, target: Tile, *, variant: str = "one_shot_push", stream: Any = None
 ) -> Pending:
     """Stack every rank's tile along axis 0 of every rank's target, in rank order."""
-    return _start(team, prepare(team, "allgather", variant, source, target), source, stream)
+    return start(team, "allgather", variant, source, target, "sum", 0, stream)
 
 
 def tile_broadcast(
     team: Team, source: Tile, target: Tile, *, root: int = 0, variant: str = "two_shot_push", stream: Any = None
 ) -> Pending:
     """Copy the root's tile into every rank's target."""
-    return _start(team, prepare(team, "broadcast", variant, source, target, root=root), source, stream)
+    return start(team, "broadcast", variant, source, target, "sum", root, stream)

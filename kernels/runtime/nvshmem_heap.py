@@ -49,6 +49,8 @@ class NvshmemHeap:
     def _bootstrap(self) -> None:
         """Share the unique id through mpi4py: NVSHMEM's own MPI bootstrap fits one MPI only."""
         load_nvidia_dynamic_lib("nvshmem_host")
+        if bindings.init_status() >= bindings.Init_status.STATUS_IS_INITIALIZED:
+            raise CudaError("NVSHMEM is already in use in this process. Split the first team to make others")
         identity, attributes = bindings.uniqueid(), bindings.InitAttr()
         identity_bytes = identity._data.view(np.uint8)
         attributes._data.view(np.uint8)[:] = 0

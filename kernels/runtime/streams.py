@@ -36,26 +36,26 @@ class StreamOrder:
         self._cuda: Any = device.xp.cuda if device.capability else None
         self.stream: Any = self._cuda and self._cuda.Stream(non_blocking=True)
         self.event: Any = self._cuda and self._cuda.Event(disable_timing=True)
+        self._linking_event: Any = self._cuda and self._cuda.Event(disable_timing=True)
         self._last: int | None = None
-        # A handle alone would not keep a CuPy stream from being destroyed.
-        self._last_owner = None
+        # A handle alone would not keep the stream from being destroyed.
+        self._last_owner: Any = None
 
     def resolve(self, stream: int | None) -> int | None:
         return self._cuda.get_current_stream().ptr if self._cuda and stream is None else stream
 
     def _link(self, earlier: int, later: int) -> None:
-        self._cuda.runtime.eventRecord(self.event.ptr, earlier)
-        self._cuda.runtime.streamWaitEvent(later, self.event.ptr)
+        self._cuda.runtime.eventRecord(self._linking_event.ptr, earlier)
+        self._cuda.runtime.streamWaitEvent(later, self._linking_event.ptr)
 
     def _capturing(self, stream: int) -> bool:
         # The default stream cannot be captured, and asking about it would spoil another stream's capture.
         return stream > 1 and bool(self._cuda.runtime.streamIsCapturing(stream))
 
-    def take(self, stream: int | None) -> int | None:
+    def take(self, stream: int | None, owner: Any = None) -> int | None:
         """Return the stream to launch on, after making it wait for the last collective if that ran elsewhere."""
         if self._cuda is None:
             return None
-        owner = None
         if stream is None:
             owner = self._cuda.get_current_stream()
             stream = owner.ptr
@@ -87,4 +87,4 @@ class StreamOrder:
             self._cuda.runtime.streamWaitEvent(self.resolve(stream), event.ptr)
 
     def close(self) -> None:
-        self.stream = self.event = self._last_owner = None
+        self.stream = self.event = self._linking_event = self._last_owner = None

@@ -104,7 +104,7 @@ def _enter(team: Team, source: Any, target: Any, op: str, variant: str) -> Entry
         # The public call, so that eager timing holds its host cost.
         team.allreduce(source, op, out=out, variant=variant)
 
-    return entry(team, request, team.calls.remembered(request.source, request.target, op, variant), launch)
+    return entry(team, request, team.calls.prepare(request.source, request.target, op, variant), launch)
 
 
 def rates(team: Team, size_bytes: int, limit_us: float | None, median_us: float) -> Fields:
@@ -118,7 +118,7 @@ def _share_compiling(team: Team, request: Request, variants: tuple[str, ...]) ->
     node = team.world.node
     runnable = [name for name in variants if name in FLAT_VARIANTS and calls.unmet(team, name) is None]
     for variant in runnable[node.rank :: node.size]:
-        team.calls.remembered(request.source, request.target, request.op, variant)
+        team.calls.prepare(request.source, request.target, request.op, variant)
     node.Barrier()
 
 

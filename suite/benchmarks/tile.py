@@ -91,7 +91,7 @@ def _regions(team: Team, case: Fields) -> tuple[Region, Region]:
 
 
 @contextmanager
-def _open(team: Team, case: Fields) -> Iterator[Contest]:
+def _open(team: Team, case: Fields, eager: bool) -> Iterator[Contest]:
     collective, op, dtype = case["collective"], case.get("op", "sum"), DTYPES[case["dtype"]]
     source, target = _regions(team, case)
     sources = {
@@ -106,10 +106,17 @@ def _open(team: Team, case: Fields) -> Iterator[Contest]:
         def enter(variant: str) -> Entry | Skip:
             if reason := tiles.COLLECTIVES[collective][variant].unmet(team):
                 return Skip(reason)
-            prepared = tiles.prepare(
-                team, collective, variant, _tile(inputs, source), _tile(outputs, target), op, _ROOT
-            )
-            return Entry(lambda _: prepared.launch(None), check, fields={"route": prepared.route})
+            arguments = (team, collective, variant, _tile(inputs, source), _tile(outputs, target), op, _ROOT)
+            prepared = tiles.prepare(*arguments)
+
+            def launch(_: int) -> None:
+                # Eager timing holds the public call's host cost, and its detour through the team's stream.
+                if eager:
+                    tiles.start(*arguments, None).wait()
+                else:
+                    prepared.launch(None)
+
+            return Entry(launch, check, fields={"route": prepared.route})
 
         yield Contest(enter, lambda median_us: {"algbw_gbps": case["size_bytes"] / median_us / 1e3})
 
@@ -126,5 +133,7 @@ def problems(axes: Axes, job: Job) -> list[Problem]:
             case = {"benchmark": "tile", "collective": collective, "layout": layout, "dtype": dtype, **op}
             sized = case | {"rows": rows, "columns": columns, "size_bytes": rows * columns * itemsize}
             needed = sum(region.total for region in _regions(job.team, sized)) * itemsize
-            found.append(Problem(sized, variants, frozenset(), needed, partial(_open, job.team, sized)))
+            found.append(
+                Problem(sized, variants, frozenset(), needed, partial(_open, job.team, sized, job.settings.eager))
+            )
     return found

@@ -65,8 +65,7 @@ def test_calls_on_different_streams_keep_their_order(gpu_team):
     array = gpu_team.device.xp.ones(50_000, np.float32)
     gpu_team.synchronize()
     for op in ["sum", "max"] * 6:
-        gpu_team.allreduce(array, op, stream=(stream := cuda.Stream(non_blocking=True)))
-        gpu_team.resource(stream.ptr, lambda stream=stream: stream)
+        gpu_team.allreduce(array, op, stream=cuda.Stream(non_blocking=True))
     assert np.all(read(gpu_team, array) == gpu_team.size**6)
 
 

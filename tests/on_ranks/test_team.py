@@ -58,7 +58,7 @@ def test_a_rank_that_never_calls_is_named(team, variant):
     doomed, absent = team.split(variant, 0), team.size - 1
     array = team.device.xp.ones(100, np.float32)
     doomed.timeout_s = 0.3 if team.device.capability else 1.5
-    doomed.calls.remembered(*[team.describe(array, "array")] * 2, "sum", variant)
+    doomed.calls.prepare(*[team.describe(array, "array")] * 2, "sum", variant)
     team.comm.Barrier()
     if team.rank != absent:
         with pytest.raises(TimedOutError, match=f"rank {absent} of team") as raised:
