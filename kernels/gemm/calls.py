@@ -54,7 +54,7 @@ def _on_device(gpu: int | None) -> AbstractContextManager[Any]:
         return nullcontext()
     import cupy
 
-    return nullcontext() if cupy.cuda.runtime.getDevice() == gpu else cupy.cuda.Device(gpu)  # type: ignore[no-any-return]
+    return nullcontext() if cupy.cuda.runtime.getDevice() == gpu else cupy.cuda.Device(gpu)
 
 
 def _moved(problem: AnyProblem, arrays: Sequence[Array], out: Array) -> AnyProblem:

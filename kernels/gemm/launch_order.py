@@ -22,7 +22,8 @@ def follow_previous_kernel(ready: tl.tensor = 0) -> None:
     """
     if capability() >= 90:
         tl.inline_asm_elementwise(
-            "{ .reg .pred p; setp.ge.s32 p, $1, 0; @p griddepcontrol.wait; @p griddepcontrol.launch_dependents; } // $0",
+            "{ .reg .pred p; setp.ge.s32 p, $1, 0;"
+            " @p griddepcontrol.wait; @p griddepcontrol.launch_dependents; } // $0",
             "=r,r",
             [ready],
             tl.int32,

@@ -19,7 +19,7 @@ class PartialSums(NamedTuple):
 
 @triton.jit
 def arrive(counter: tl.tensor, expected: tl.tensor) -> Any:
-    """Publish this block's stores. True for the last arrival, which may then read the others' and resets the counter."""
+    """Publish this block's stores. True for the last arrival, which resets the counter and may read all slots."""
     # One thread does the atomic. The barrier puts every thread's stores before its release, and the barrier that
     # shares the result puts every thread's loads after its acquire.
     tl.debug_barrier()

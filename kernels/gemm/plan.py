@@ -9,6 +9,7 @@ import numpy as np
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.runtime.arrays import Array, describe, row_major_strides
+from tilemark.kernels.runtime.bridge.launcher import GpuLaunch
 from tilemark.kernels.runtime.device import Device
 
 Launcher = Callable[[int | None], None]
@@ -47,10 +48,13 @@ def kernel_step(
     blocks: int,
     problem: Any,
     addresses: Callable[[Any], dict[str, Any]],
+    cluster: int = 1,
     **fixed: Any,
 ) -> Step:
     """Bind a kernel. `addresses` gives the arguments that point into a problem; `fixed` are the others and options."""
     launch = device.bind(kernel, (blocks,), **addresses(problem), **fixed)
+    if cluster > 1 and isinstance(launch, GpuLaunch):
+        launch = launch.in_clusters(cluster)
     return Step(launch, lambda moved: launch.with_arguments(**addresses(moved)))
 
 

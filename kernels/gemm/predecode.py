@@ -120,7 +120,7 @@ def _any_inexact(marks: tl.tensor, first: tl.tensor, end: tl.tensor, COUNT: tl.c
 def repair_tiles(
     call: Call, marks: tl.tensor, sums: PartialSums, b_first: tl.int32, FORMAT: tl.constexpr, TILE: tl.constexpr
 ) -> None:
-    """Recompute, through bf16, the tiles that used an inexact row. Usually there is none, and the first loop says so."""
+    """Recompute, through bf16, the tiles that used an inexact row. The first loop finds out if there is any."""
     follow_previous_kernel()
     lanes = tl.arange(0, FORMAT.group_lanes)[None, :]
     # Sixteen marks to a load. The few between A's rows and B's are stale, which at worst costs the second loop.

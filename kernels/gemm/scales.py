@@ -9,6 +9,8 @@ from tilemark.kernels.gemm.arguments import Side
 from tilemark.kernels.gemm.recipes import swizzled_offset
 from tilemark.kernels.runtime.bridge import capability
 
+FIRST_WITH_FP8 = tl.constexpr(89)
+
 
 @triton.jit
 def scale_address(side: Side, rows: tl.tensor, block: tl.tensor, BLOCKS: tl.constexpr) -> Any:
@@ -23,18 +25,26 @@ def scale_address(side: Side, rows: tl.tensor, block: tl.tensor, BLOCKS: tl.cons
 
 
 @triton.jit
-def decode_scale(code: tl.tensor, BLOCKS: tl.constexpr) -> Any:
-    """The fp32 value of an e8m0 or e4m3 byte."""
+def decode_e4m3(code: tl.tensor) -> tl.tensor:
+    """The fp32 value of an e4m3 byte."""
+    if capability() == 0 or capability() >= FIRST_WITH_FP8:
+        value = code.to(tl.uint8).to(tl.float8e4nv, bitcast=True).to(tl.float16).to(tl.float32)
+    else:
+        bits = code.to(tl.int32)
+        value = ((bits & 0x80) << 24 | (bits & 0x7F) << 20).to(tl.float32, bitcast=True) * 2.0**120
+        value = tl.where(bits & 0x7F == 0x7F, float("nan"), value)
+    return value
+
+
+@triton.jit
+def decode_scale(code: tl.tensor, BLOCKS: tl.constexpr) -> tl.tensor:
+    """The fp32 value of a microscale's byte."""
     if BLOCKS.e8m0:
         # Byte 0 is a subnormal in fp32. Byte 255 lands on infinity, which the product with zero turns into NaN.
         power = tl.maximum(code.to(tl.int32) << 23, 0x00400000).to(tl.float32, bitcast=True)
         value = tl.fma(power, 0.0, power)
-    elif capability() == 80 or capability() == 86:
-        bits = code.to(tl.int32)
-        value = ((bits & 0x80) << 24 | (bits & 0x7F) << 20).to(tl.float32, bitcast=True) * 2.0**120
-        value = tl.where(bits & 0x7F == 0x7F, float("nan"), value)
     else:
-        value = code.to(tl.uint8).to(tl.float8e4nv, bitcast=True).to(tl.float16).to(tl.float32)
+        value = decode_e4m3(code)
     return value
 
 

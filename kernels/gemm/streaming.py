@@ -94,12 +94,12 @@ def accumulate(
     """The main loop: each warp's fp32 share of a transposed tile over some steps of K, shaped (warp, n, m)."""
     end = gl.minimum(last_step * (SHAPE.step_bytes // 16), call.k_units // FORMAT.values_per_byte)
     total = gl.full([SHAPE.warps, SHAPE.n, SHAPE.m], 0.0, gl.float32, _sums_layout(SHAPE.warps))
-    queue = ()
+    queue: gl.tuple = ()
     for turn in gl.static_range(gl.constexpr(SHAPE.ahead)):
         queue += (_load_step(call, row, column, first_step + turn * SHAPE.warps, end, FORMAT, SHAPE),)
     stride: gl.constexpr = SHAPE.ahead * SHAPE.warps
     for step in range(first_step + stride, last_step, stride):
-        refilled = ()
+        refilled: gl.tuple = ()
         for turn in gl.static_range(gl.constexpr(SHAPE.ahead)):
             total = _add_step(total, queue[turn], call, FORMAT)
             refilled += (_load_step(call, row, column, step + turn * SHAPE.warps, end, FORMAT, SHAPE),)

@@ -161,7 +161,7 @@ def find_tile(
 
 @triton.jit
 def row_starts(side: Side, rows: tl.tensor) -> Any:
-    """Pointers to the first bytes of rows. A row past the end repeats the last one, and its results are never stored."""
+    """Pointers to the first bytes of rows. A row past the end repeats the last one, whose copies are never stored."""
     return side.data + lines(side.data, tl.minimum(rows, side.rows - 1), side.pitch)
 
 

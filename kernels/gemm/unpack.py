@@ -9,8 +9,9 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tilemark.kernels.gemm.arguments import Side
-from tilemark.kernels.gemm.scales import decode_scale, scale_address
+from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, decode_e4m3, decode_scale, scale_address
 from tilemark.kernels.gemm.tiles import row_starts
+from tilemark.kernels.runtime.bridge import capability
 
 
 @gluon.jit
@@ -63,7 +64,7 @@ def _fp8_to_fp16(dtype: Any) -> str:
 
 
 @gluon.jit
-def _times(pairs: gl.tensor, factor: gl.tensor) -> Any:
+def _times_bf16(pairs: gl.tensor, factor: gl.tensor) -> Any:
     """Multiply two bf16 by two bf16, subnormals included. Adding -0.0 changes nothing, and sm_80 has no plain `mul`."""
     return gl.inline_asm_elementwise(
         "{ .reg .b32 zero; mov.b32 zero, 0x80008000; fma.rn.bf16x2 $0, $1, $2, zero; }",
@@ -73,6 +74,11 @@ def _times(pairs: gl.tensor, factor: gl.tensor) -> Any:
         True,
         1,
     )
+
+
+@gluon.jit
+def _times_fp16(pairs: gl.tensor, factor: gl.tensor) -> Any:
+    return gl.inline_asm_elementwise("mul.rn.f16x2 $0, $1, $2;", "=r,r,r", [pairs, factor], gl.uint32, True, 1)
 
 
 @gluon.jit
@@ -96,7 +102,7 @@ def _fp16_to_bf16(pairs: gl.tensor) -> Any:
 
 
 @gluon.jit
-def _e2m1_pairs(words: gl.tensor) -> Any:
+def _e2m1_bf16_pairs(words: gl.tensor) -> Any:
     """Four pairs of bf16 from each word, each its value times 2^-126.
 
     That is the code with its sign at bit 15 and its magnitude at bits 6 to 8. One multiplication makes both shifts.
@@ -105,6 +111,39 @@ def _e2m1_pairs(words: gl.tensor) -> Any:
     first = gl.join((words & 0x000F000F) * 0x1040, (words & 0x00F000F0) * 0x0104)
     second = gl.join((upper & 0x000F000F) * 0x1040, (upper & 0x00F000F0) * 0x0104)
     return gl.join(first, second) & 0x81C081C0
+
+
+@gluon.jit
+def _e2m1_fp16_pairs(words: gl.tensor) -> Any:
+    """Four pairs of fp16 from each word, each its value times 2^-14: the sign at bit 15, the magnitude at bits 9 to 11.
+
+    Both lie in one byte, so four codes are put in order at once.
+    """
+    merge: gl.constexpr = "lop3.b32 $0, $1, $2, 0x80808080, 0xE4;"
+    odd = gl.inline_asm_elementwise(merge, "=r,r,r", [words, words >> 3], gl.uint32, True, 1)
+    even = gl.inline_asm_elementwise(merge, "=r,r,r", [words << 4, words << 1], gl.uint32, True, 1)
+    return gl.join(gl.join(even << 8, even), gl.join(odd << 8, odd)) & 0x8E008E00
+
+
+@gluon.jit
+def _nvfp4_factors(scales: gl.tensor) -> Any:
+    """Each of two e4m3 scales times 2^7, the most that fp16 holds, in both halves of a word."""
+    if capability() >= FIRST_WITH_FP8:
+        both, _ = gl.inline_asm_elementwise(
+            _fp8_to_fp16(gl.float8e4nv), "=r,=r,r", [scales], (gl.uint32, gl.uint32), True, 1
+        )
+    else:
+        low, high = decode_e4m3(scales & 0xFF).to(gl.float16), decode_e4m3(scales >> 8).to(gl.float16)
+        both = gl.inline_asm_elementwise("mov.b32 $0, {$1, $2};", "=r,h,h", [low, high], gl.uint32, True, 1)
+    first, second = gl.inline_asm_elementwise(
+        "{ .reg .b16 a, b; mov.b32 {a, b}, $2; mov.b32 $0, {a, a}; mov.b32 $1, {b, b}; }",
+        "=r,=r,r",
+        [_times_fp16(both, 0x58005800)],
+        (gl.uint32, gl.uint32),
+        True,
+        1,
+    )
+    return gl.join(first, second)
 
 
 @gluon.jit
@@ -118,7 +157,7 @@ def unpack_words(words: gl.tensor, scales: gl.tensor, DTYPE: gl.constexpr, BLOCK
     """Decode (warp, row, word) into (warp, row, value), in the order along K that needs no exchange between threads.
 
     A thread holds runs of four words of a row (or eight, of MXFP8), and a quad's runs are neighbours. `scales` has each
-    run's microscale bytes. The result is bf16 with the microscales applied, or fp16 if there are none.
+    run's microscale bytes. The result has them applied, and is bf16 if they are e8m0 and otherwise fp16.
     """
     warps: gl.constexpr = words.shape[0]
     rows: gl.constexpr = words.shape[1]
@@ -128,22 +167,21 @@ def unpack_words(words: gl.tensor, scales: gl.tensor, DTYPE: gl.constexpr, BLOCK
         low, high = gl.inline_asm_elementwise(_fp8_to_fp16(DTYPE), "=r,=r,r", [words], (gl.uint32, gl.uint32), True, 1)
         pairs = gl.join(low, high).reshape(warps, rows, runs, per_run)
         if BLOCKS.swizzled:
-            pairs = _times(_fp16_to_bf16(pairs), _spread(_twice_bf16(decode_scale(scales, BLOCKS)), pairs))
+            pairs = _times_bf16(_fp16_to_bf16(pairs), _spread(_twice_bf16(decode_scale(scales, BLOCKS)), pairs))
     elif BLOCKS.e8m0:
-        pairs = _e2m1_pairs(words).reshape(warps, rows, runs, per_run)
-        pairs = _times(_times(pairs, 0x7E807E80), _spread(_twice_bf16(decode_scale(scales, BLOCKS)), pairs))
+        pairs = _e2m1_bf16_pairs(words).reshape(warps, rows, runs, per_run)
+        pairs = _times_bf16(_times_bf16(pairs, 0x7E807E80), _spread(_twice_bf16(decode_scale(scales, BLOCKS)), pairs))
     else:
-        # A scale times 2^126 would overflow bf16, so these values stay 2^-8 too small: see `shortfall`.
-        factors = decode_scale(gl.join(scales & 0xFF, scales >> 8), BLOCKS).reshape(warps, rows, 2 * runs) * 2.0**118
-        pairs = _e2m1_pairs(words).reshape(warps, rows, 2 * runs, 8)
-        pairs = _times(pairs, _spread(_twice_bf16(factors), pairs))
+        # These values stay 2^7 too small, which loses no bit: see `shortfall`.
+        pairs = _e2m1_fp16_pairs(words).reshape(warps, rows, 2 * runs, 8)
+        pairs = _times_fp16(pairs, _spread(_nvfp4_factors(scales).reshape(warps, rows, 2 * runs), pairs))
     pairs = pairs.reshape(warps, rows, runs // 4, 4, per_run).permute(0, 1, 2, 4, 3)
     even, odd = gl.inline_asm_elementwise("mov.b32 {$0, $1}, $2;", "=h,=h,r", [pairs], (gl.uint16, gl.uint16), True, 1)
-    values = gl.join(even, odd).to(gl.bfloat16 if BLOCKS.swizzled else gl.float16, bitcast=True)
+    values = gl.join(even, odd).to(gl.bfloat16 if BLOCKS.e8m0 else gl.float16, bitcast=True)
     return values.reshape(warps, rows, 2 * runs * per_run)
 
 
 @gluon.constexpr_function
 def shortfall(blocks: Any) -> float:
     """What to multiply a product by, for each operand that `unpack_words` decoded."""
-    return 2.0**8 if blocks.swizzled and not blocks.e8m0 else 1.0
+    return 2.0**7 if blocks.swizzled and not blocks.e8m0 else 1.0

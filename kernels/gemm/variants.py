@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 from tilemark.kernels.gemm import predecode, streaming, tiled
 from tilemark.kernels.gemm.hopper import variant as persistent
@@ -10,10 +9,7 @@ from tilemark.kernels.gemm.plan import Plan, Workspace
 from tilemark.kernels.gemm.problem import AnyProblem, typical_sizes
 from tilemark.kernels.runtime.device import Device
 
-
-@cache
-def _workspace(device: Device, stream: int) -> Workspace:
-    return Workspace(device)
+_workspaces: dict[tuple[Device, int], Workspace] = {}
 
 
 @dataclass(frozen=True)
@@ -28,11 +24,11 @@ class Variant:
         """Compile, and find scratch memory. Plans prepared for one `stream` share it, so they must not overlap."""
         if problem.out.size == 0:
             return Plan("empty", ())
-        return self.plan(problem, device, _workspace(device, stream))
+        return self.plan(problem, device, _workspaces.setdefault((device, stream), Workspace(device)))
 
 
 def _multiply_decoded(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
-    return (tiled if persistent.unmet(problem, device) else persistent).prepare(problem, device, workspace)
+    return VARIANTS["tiled" if persistent.unmet(problem, device) else "persistent"].plan(problem, device, workspace)
 
 
 def _predecoded(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:

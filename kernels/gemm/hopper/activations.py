@@ -1,4 +1,4 @@
-"""Unpack a microscaled A to bf16, for the persistent kernel that unpacks B in registers.
+"""Unpack a microscaled A to 16 bits, for the persistent kernel that unpacks B in registers.
 
 Both go through `unpack_words`, so they end up with the same order along K.
 """
@@ -10,7 +10,7 @@ from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.launch_order import follow_previous_kernel, overlapping
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
-from tilemark.kernels.gemm.recipes import BF16, ceil_div
+from tilemark.kernels.gemm.recipes import BF16, FP16, ceil_div
 from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, warp_lanes
 from tilemark.kernels.gemm.unpack import indices, load_words, unpack_words
 from tilemark.kernels.runtime.arrays import Array
@@ -45,7 +45,7 @@ def unpack_rows(call: Call, target: gl.tensor, FORMAT: gl.constexpr) -> None:
 def unpack_a(problem: AnyProblem, device: Device, workspace: Workspace) -> tuple[tuple[Step], Array]:
     """The launch, and the array that it fills. K is padded with zeros to whole steps."""
     steps = ceil_div(problem.k, 128)
-    target = workspace.array("decoded", (problem.m, 128 * steps), BF16)
+    target = workspace.array("decoded", (problem.m, 128 * steps), BF16 if problem.recipe.a.type.e8m0 else FP16)
     step = kernel_step(
         device,
         unpack_rows,

@@ -1,4 +1,4 @@
-"""The persistent kernel: a warp for each operand loads with TMA, and up to three warpgroups multiply, scale and store."""
+"""The persistent kernel: a warp for each operand loads with TMA, and warpgroups multiply, scale and store."""
 
 from typing import Any
 
@@ -9,7 +9,8 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 from tilemark.kernels.gemm.arguments import Call
 from tilemark.kernels.gemm.hopper.main_loop import accumulate
 from tilemark.kernels.gemm.hopper.output import join_shared, make_outboxes, prefetch_factors, store_slabs
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, fill, make_ring
+from tilemark.kernels.gemm.hopper.pairing import meet_partner
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, drain, fill, make_ring
 from tilemark.kernels.gemm.hopper.schedule import Schedule, Share, share_of_block, work_of_turn
 from tilemark.kernels.gemm.launch_order import follow_previous_kernel
 from tilemark.kernels.gemm.partial_sums import PartialSums
@@ -32,18 +33,26 @@ def _multiplier_registers(shape: Any) -> int:
 
 
 @gluon.jit
+def _meet(SHAPE: gl.constexpr) -> None:
+    """Also the whole task of the two warps that fill up the loaders' warpgroup."""
+    if SHAPE.paired:
+        meet_partner()
+
+
+@gluon.jit
 def _begin(call: Call, schedule: Schedule, FORMAT: gl.constexpr, SHAPE: gl.constexpr) -> Any:
     """A dense product finds its share before it waits for the previous kernel; a grouped one has to read `offs`."""
+    _meet(SHAPE)
     if FORMAT.split != "":
         follow_previous_kernel()
-    return share_of_block(schedule, count_tiles(call, warp_lanes(FORMAT), FORMAT, SHAPE.m, SHAPE.n))
+    return share_of_block(schedule, count_tiles(call, warp_lanes(FORMAT), FORMAT, SHAPE.m, SHAPE.n), SHAPE.team)
 
 
 @gluon.jit
 def _turn(
     call: Call, schedule: Schedule, share: Share, turn: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
 ) -> Any:
-    index, first, last = work_of_turn(schedule, share, turn)
+    index, first, last = work_of_turn(schedule, share, turn, SHAPE.team)
     product, row, column = find_tile(index, call, warp_lanes(FORMAT), FORMAT, SHAPE.m, SHAPE.n)
     # Without this the compiler puts off the divisions behind these until the tile is stored, when they hold it up.
     row, column = gl.inline_asm_elementwise("", "=r,=r,0,1", [row, column], (gl.int32, gl.int32), False, 1)
@@ -52,7 +61,8 @@ def _turn(
         follow_previous_kernel(row | column | first | last)
     else:
         last = gl.where(product.k_units > 0, last, first)
-    origins = (column, row) if SHAPE.transposed else (row, column)
+    left_row, right_row = (column, row) if SHAPE.transposed else (row, column)
+    origins = left_row, right_row + gl.program_id(0) % SHAPE.team * SHAPE.width
     return index, product, origins, first, last
 
 
@@ -78,7 +88,7 @@ def _load(
     position = (gl.to_tensor(0), gl.to_tensor(0))
     for turn in range(share.turns):
         _, product, origins, first, last = _turn(call, schedule, share, turn, FORMAT, SHAPE)
-        side = product.b if LEFT == SHAPE.transposed else product.a
+        side = product.b if SHAPE.transposed == LEFT else product.a
         buffers, first_row = (ring.left, origins[0]) if LEFT else (ring.right, origins[1])
         position = fill(
             ring,
@@ -90,8 +100,10 @@ def _load(
             first,
             last,
             _staged_scales(FORMAT, SHAPE, LEFT),
-            2 if LEFT and SHAPE.mode & 4 else 0,
+            LEFT and SHAPE.paired,
         )
+    if LEFT and SHAPE.paired:
+        drain(ring, position)
 
 
 @gluon.jit
@@ -159,9 +171,10 @@ def persistent_gemm(
                 (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 0, FORMAT, SHAPE)),
                 (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
                 (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
+                (_meet, (SHAPE,)),
             ],
-            [1, 1],
-            [LOADER_REGISTERS, LOADER_REGISTERS],
+            [1, 1, 2],
+            [LOADER_REGISTERS, LOADER_REGISTERS, LOADER_REGISTERS],
         )
     elif SHAPE.warpgroups == 2:
         gl.warp_specialize(
@@ -170,9 +183,10 @@ def persistent_gemm(
                 (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 1, FORMAT, SHAPE)),
                 (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
                 (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
+                (_meet, (SHAPE,)),
             ],
-            [4, 1, 1],
-            [_multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS],
+            [4, 1, 1, 2],
+            [_multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS, LOADER_REGISTERS],
         )
     else:
         gl.warp_specialize(
@@ -182,7 +196,14 @@ def persistent_gemm(
                 (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 2, FORMAT, SHAPE)),
                 (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
                 (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
+                (_meet, (SHAPE,)),
             ],
-            [4, 4, 1, 1],
-            [_multiplier_registers(SHAPE), _multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS],
+            [4, 4, 1, 1, 2],
+            [
+                _multiplier_registers(SHAPE),
+                _multiplier_registers(SHAPE),
+                LOADER_REGISTERS,
+                LOADER_REGISTERS,
+                LOADER_REGISTERS,
+            ],
         )

@@ -76,6 +76,7 @@ def steps_with(problem: AnyProblem, device: Device, workspace: Workspace, shape:
         grid.blocks,
         problem,
         addresses,
+        shape.team,
         sums=workspace.partial_sums(slots * shape.m * shape.n, grid.shared_tiles * shape.warpgroups),
         schedule=Schedule(steps_along_k(problem), grid.shared_tiles, grid.sharers),
         FORMAT=format_of(problem),

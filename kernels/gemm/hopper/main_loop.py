@@ -6,13 +6,19 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
 
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, advance
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, advance, release
 from tilemark.kernels.gemm.unpack import shortfall, unpack_words
 
 
 @gluon.constexpr_function
 def _sums_layout(width: int, dtype: Any) -> Any:
     return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, 256 // dtype.primitive_bitwidth])
+
+
+@gluon.jit
+def _previous(position: gl.tuple, SHAPE: gl.constexpr) -> gl.tensor:
+    """The stage before. Triton would not carry a copy of it through a loop: it starts equal to its first update."""
+    return gl.where(position[0] == 0, SHAPE.stages, position[0]) - 1
 
 
 @gluon.jit
@@ -40,7 +46,7 @@ def _promoting(
         stage = position[0]
         mbarrier.wait(ring.full.index(stage), position[1])
         right = ring.right.data.index(stage).permute((1, 0))
-        updated = ()
+        updated: gl.tuple = ()
         for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
             slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
             pending = warpgroup_mma(ring.left.data.index(slot), right, partial, use_acc=False, is_async=True)
@@ -52,7 +58,7 @@ def _promoting(
             if late:
                 right_scale = ring.right.scales.index(stage).load(gl.SliceLayout(0, layout))[None, :]
             elif slab == SHAPE.slabs - 1:
-                mbarrier.arrive(ring.empty.index(stage))
+                release(ring, stage, steps > 0, SHAPE)
             if not SCALED:
                 total = totals[slab] + partial
             elif left_scale.numel == 1 or right_scale.numel == 1:
@@ -61,7 +67,7 @@ def _promoting(
                 total = gl.fma(partial * left_scale, right_scale, totals[slab])
             updated += (_pinned(total),)
         if late:
-            mbarrier.arrive(ring.empty.index(stage))
+            release(ring, stage, steps > 0, SHAPE)
         totals = updated
         position = advance(position, SHAPE.stages)
     return totals, position
@@ -99,21 +105,21 @@ def _promoting2(
     late: gl.constexpr = SHAPE.slabs * ring.right.scales.shape[1] >= 256 or (
         SHAPE.warpgroups == 3 and ring.right.scales.shape[1] >= 128
     )
-    partial, previous = totals[0], position[0]
+    partial = totals[0]
     mbarrier.wait(ring.full.index(position[0]), position[1], pred=steps > 0)
-    if GROUP == SHAPE.warpgroups - 1:
+    if SHAPE.warpgroups - 1 == GROUP:
         _baton("arrive", 0, SHAPE)
     for step in range(steps):
         stage, following = position[0], advance(position, SHAPE.stages)
         right = ring.right.data.index(stage).permute((1, 0))
-        updated = ()
+        updated: gl.tuple = ()
         for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
             slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
             _baton("sync", GROUP, SHAPE)
             pending = warpgroup_mma(ring.left.data.index(slot), right, partial, use_acc=False, is_async=True)
             _baton("arrive", GROUP + 1, SHAPE)
             if slab == 0:
-                mbarrier.arrive(ring.empty.index(previous), pred=step > 0)
+                release(ring, _previous(position, SHAPE), step > 0, SHAPE)
             if slab == SHAPE.slabs - 1:
                 mbarrier.wait(ring.full.index(following[0]), following[1], pred=step + 1 < steps)
             if SCALED:
@@ -130,17 +136,17 @@ def _promoting2(
             else:
                 total = gl.fma(partial * left_scale, right_scale, totals[slab])
             updated += (_pinned(total),)
-        totals, previous, position = updated, stage, following
+        totals, position = updated, following
     if GROUP == 0:
         _baton("sync", 0, SHAPE)
-    mbarrier.arrive(ring.empty.index(previous), pred=steps > 0)
+    release(ring, _previous(position, SHAPE), steps > 0, SHAPE)
     return totals, position
 
 
 @gluon.jit
 def _settle(pending: gl.tuple, IN_FLIGHT: gl.constexpr) -> Any:
     """Wait until at most `IN_FLIGHT` multiplications are unfinished."""
-    totals = ()
+    totals: gl.tuple = ()
     for slab in gl.static_range(len(pending)):
         totals += (warpgroup_mma_wait(IN_FLIGHT, [pending[slab]]),)
     return totals
@@ -151,21 +157,19 @@ def _chained(
     ring: Ring, position: gl.tuple, steps: gl.tensor, totals: gl.tuple, GROUP: gl.constexpr, SHAPE: gl.constexpr
 ) -> Any:
     """Leave the sums in the tensor core, and release a stage once the step after it has been issued."""
-    previous = position[0]
     for step in range(steps):
         stage = position[0]
         mbarrier.wait(ring.full.index(stage), position[1])
         right = ring.right.data.index(stage).permute((1, 0))
-        pending = ()
+        pending: gl.tuple = ()
         for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
             left = ring.left.data.index((stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab)
             pending += (warpgroup_mma(left, right, totals[slab], is_async=True),)
         totals = _settle(pending, SHAPE.slabs)
-        mbarrier.arrive(ring.empty.index(previous), pred=step > 0)
-        previous = stage
+        release(ring, _previous(position, SHAPE), step > 0, SHAPE)
         position = advance(position, SHAPE.stages)
     totals = _settle(totals, 0)
-    mbarrier.arrive(ring.empty.index(previous), pred=steps > 0)
+    release(ring, _previous(position, SHAPE), steps > 0, SHAPE)
     return totals, position
 
 
@@ -179,7 +183,7 @@ def _quads_layout(run: int) -> Any:
 
 @gluon.jit
 def _unpacked_slab(ring: Ring, slot: gl.tensor, units_left: gl.tensor, FORMAT: gl.constexpr) -> Any:
-    """A slab of microscaled B as bf16. Each thread decodes 32 values of a row; `units_left` counts 16 of them."""
+    """A slab of microscaled B in 16 bits. Each thread decodes 32 values of a row; `units_left` counts 16 of them."""
     run: gl.constexpr = ring.left.data.shape[2] // 4
     words = ring.left.data.index(slot).load(_quads_layout(run)).reshape(4, 16, 4 * run)
     codes = ring.left.scales._reinterpret(
@@ -213,7 +217,7 @@ def _unpacking(
         stage = position[0]
         mbarrier.wait(ring.full.index(stage), position[1])
         right = ring.right.data.index(stage).permute((1, 0))
-        pending = ()
+        pending: gl.tuple = ()
         for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
             slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
             left = gl.convert_layout(
@@ -221,9 +225,9 @@ def _unpacking(
             )
             pending += (warpgroup_mma(left, right, totals[slab], is_async=True),)
         totals = _settle(pending, 0)
-        mbarrier.arrive(ring.empty.index(stage))
+        release(ring, stage, steps > 0, SHAPE)
         position = advance(position, SHAPE.stages)
-    restored = ()
+    restored: gl.tuple = ()
     for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
         restored += (totals[slab] * (shortfall(FORMAT.a) * shortfall(FORMAT.b)),)
     return restored, position
@@ -241,7 +245,7 @@ def accumulate(
     SHAPE: gl.constexpr,
 ) -> Any:
     """The fp32 sums of warpgroup `GROUP`'s slabs over the steps that `fill` loads next, and the next position."""
-    totals = ()
+    totals: gl.tuple = ()
     for _ in gl.static_range(gl.constexpr(SHAPE.slabs)):
         totals += (gl.full([SLAB, SHAPE.width], 0.0, gl.float32, _sums_layout(SHAPE.width, ring.right.data.dtype)),)
     if FORMAT.b.swizzled:

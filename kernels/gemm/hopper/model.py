@@ -23,7 +23,9 @@ def fitted(shape: Shape, problem: AnyProblem) -> Shape:
     else:
         stage = (shape.height + shape.width) * (132 if recipe.a.block_k else 128)
     pieces = shape.warpgroups * (max(1, outboxes) * 64 * min(64, shape.width) * out_bytes + 512)
-    room = _SHARED_BYTES // shape.resident - 1024 - pieces - 256
+    room = (
+        _SHARED_BYTES // shape.resident - 1024 - pieces - 256 - shape.paired * 64 * (128 // recipe.values_per_byte + 8)
+    )
     return replace(shape, stages=min(_MOST_STAGES, room // stage), outboxes=outboxes)
 
 

@@ -43,7 +43,7 @@ def join_shared(
         vector = gl.convert_layout(_by_thread(totals[slab]), layout, assert_trivial=True)
         gl.store(slots + (gl.program_id(0) * tile_size + slab * slab_size), vector)
     complete = arrive(sums.counters + shared * SHAPE.warpgroups + GROUP, count)
-    joined = ()
+    joined: gl.tuple = ()
     for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
         total = totals[slab]
         if complete:
@@ -72,7 +72,7 @@ def prefetch_factors(
 ) -> Any:
     """Each piece's scales and bias, spread one to a thread so that they cost the main loop few registers."""
     width: gl.constexpr = min(PIECE, SHAPE.width)
-    factors = ()
+    factors: gl.tuple = ()
     for piece in gl.static_range(SHAPE.slabs * SHAPE.width // width):
         left = left_row + piece // (SHAPE.width // width) * SLAB + gl.arange(0, SLAB, _spread_layout())
         right = right_row + piece % (SHAPE.width // width) * width + gl.arange(0, width, _spread_layout())
@@ -103,13 +103,10 @@ def _pieces(slab: gl.tensor) -> Any:
 @gluon.jit
 def make_outboxes(descriptor: tma.tensor_descriptor, SHAPE: gl.constexpr) -> Any:
     """A warpgroup's output descriptor and buffers, or nothing if it stores from registers."""
+    outboxes: gl.tuple = (0,)
     if SHAPE.outboxes:
-        outboxes = (
-            descriptor,
-            gl.allocate_shared_memory(descriptor.dtype, [SHAPE.outboxes, PIECE, PIECE], descriptor.layout),
-        )
-    else:
-        outboxes = (0,)
+        buffers = gl.allocate_shared_memory(descriptor.dtype, [SHAPE.outboxes, PIECE, PIECE], descriptor.layout)
+        outboxes = descriptor, buffers
     return outboxes
 
 
@@ -154,7 +151,7 @@ def store_slabs(
     across: gl.constexpr = SHAPE.width // width
     m_axis: gl.constexpr = 1 if SHAPE.transposed else 0
     sums: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, 16])
-    finished = ()
+    finished: gl.tuple = ()
     for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
         pieces = _pieces(totals[slab])
         for piece in gl.static_range(across):

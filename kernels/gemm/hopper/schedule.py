@@ -2,6 +2,7 @@
 
 The last `shared_tiles` tiles would leave SMs idle if each went to one block. Their steps along K are laid end to end
 and cut evenly among the first `sharers` blocks, which do that work first. The other tiles are dealt out whole.
+A team of two paired blocks counts as one block here, and shares no tile with another team.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from triton.experimental.gluon import language as gl
 
 
 class Schedule(NamedTuple):
-    """`steps` is the number along K in a tile. `sharers` is at least 1, and at most the shared steps if there are any."""
+    """`steps` is the number along K in a tile. `sharers` is at least 1, and leaves none of them without a step."""
 
     steps: Any
     shared_tiles: Any
@@ -29,23 +30,23 @@ class Share(NamedTuple):
 
 
 @gluon.jit
-def share_of_block(schedule: Schedule, tiles: gl.tensor) -> Any:
-    block = gl.program_id(0)
+def share_of_block(schedule: Schedule, tiles: gl.tensor, TEAM: gl.constexpr) -> Any:
+    block = gl.program_id(0) // TEAM
     shared_steps = schedule.shared_tiles * schedule.steps
     start = gl.minimum(block, schedule.sharers) * shared_steps // schedule.sharers
     end = gl.minimum(block + 1, schedule.sharers) * shared_steps // schedule.sharers
     parts = gl.where(start < end, (end - 1) // schedule.steps - start // schedule.steps + 1, 0)
     whole_tiles = tiles - schedule.shared_tiles
-    return Share(start, end, parts, parts + gl.cdiv(whole_tiles - block, gl.num_programs(0)), whole_tiles)
+    return Share(start, end, parts, parts + gl.cdiv(whole_tiles - block, (gl.num_programs(0) // TEAM)), whole_tiles)
 
 
 @gluon.jit
-def work_of_turn(schedule: Schedule, share: Share, turn: gl.tensor) -> Any:
+def work_of_turn(schedule: Schedule, share: Share, turn: gl.tensor, TEAM: gl.constexpr) -> Any:
     """A tile's index, and the first and last step of it to compute."""
     shared = share.start // schedule.steps + turn
     first = gl.maximum(share.start - shared * schedule.steps, 0)
     last = gl.minimum(share.end - shared * schedule.steps, schedule.steps)
-    whole = gl.program_id(0) + (turn - share.parts) * gl.num_programs(0)
+    whole = gl.program_id(0) // TEAM + (turn - share.parts) * (gl.num_programs(0) // TEAM)
     is_shared = turn < share.parts
     index = gl.where(is_shared, share.whole_tiles + shared, whole)
     return index, gl.where(is_shared, first, 0), gl.where(is_shared, last, schedule.steps)

@@ -134,7 +134,7 @@ def dense(name, m, n, k, *, integers=False, types=(None, None), seed=0):
 
 
 def grouped(name, split, sizes, m, n, k, *, integers=False):
-    """`sizes` cut the axis `split`, whose total is given too and may be larger. With "none" only their number counts."""
+    """`sizes` cut the axis `split`, whose given total may be larger. With "none" only their number counts."""
     recipe, groups, ends = RECIPES[name], len(sizes), np.cumsum(sizes, dtype=np.int32)
     parts = [slice(start, end) for start, end in pairwise([0, *ends])]
     if split == "k":
