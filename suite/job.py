@@ -89,5 +89,12 @@ def open_job(settings: Settings, backend: str, timeout_s: float, activity: Activ
         if team.device.capability:
             # The default stream cannot be captured.
             stack.enter_context(team.device.xp.cuda.Stream(non_blocking=True))
-        yield Job(team, settings, activity, signals.listen().received)
+        try:
+            yield Job(team, settings, activity, signals.listen().received)
+        except UsageError as error:
+            # Every rank refuses, and MPI_Finalize may fail with the team's windows open.
+            activity.enter(f"refusing to go on ({error})")
+            stack.close()
+            team.close()
+            raise
         activity.enter("closing", slow=True)

@@ -20,7 +20,7 @@ from tilemark.suite.benchmarks.pattern import Region, Sources
 from tilemark.suite.check.schedule import Part
 from tilemark.suite.job import Job
 from tilemark.suite.measuring.problem import Contest, Entry, Problem, Skip, Verdict
-from tilemark.suite.measuring.timer import Timer, Timing
+from tilemark.suite.measuring.timer import Rival, Timer, Timing
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -42,7 +42,7 @@ class SustainedTimer(Timer):
 
     done: Callable[[float], bool]
 
-    def measure(self, rivals: Sequence[tuple[Callable[[int], None], str]], cycle: int = 1) -> list[Timing]:
+    def measure(self, rivals: Sequence[Rival], cycle: int = 1) -> list[Timing]:
         began = time.monotonic()
         while True:
             timings = super().measure(rivals, cycle)

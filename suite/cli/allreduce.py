@@ -24,7 +24,7 @@ def allreduce(
         str | None, typer.Option("--stepbytes", "-i", metavar="SIZE", help="Add this to the size instead.")
     ] = None,
     iters: Annotated[
-        int, typer.Option("--iters", "-n", help="Calls in each timed sample.", show_default="about 0.5 ms of them")
+        int, typer.Option("--iters", "-n", help="Calls in each timed sample.", show_default="about 1 ms of them")
     ] = 0,
     warmup_iters: Annotated[
         int, typer.Option("--warmup_iters", "--warmup-iters", "-w", help="Warm-up calls, beyond the timer's own.")

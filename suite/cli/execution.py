@@ -1,5 +1,6 @@
 """From a command's plan to its results, report and exit status."""
 
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -76,7 +77,9 @@ def conduct(
                 # No report is drawn, since whoever sent the signal will not wait for long.
                 status = Status.CUT_SHORT
                 if comm.rank == 0:
-                    kept = f"Finished rows are kept: `--out {destination.path} --resume` runs the rest"
+                    kept = (
+                        f"Finished rows are kept: `--out {shlex.quote(str(destination.path))} --resume` runs the rest"
+                    )
                     print(f"tilemark: stopped by {signal} at {job.case}. {kept}", file=sys.stderr, flush=True)
     raise typer.Exit(status)
 

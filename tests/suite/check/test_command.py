@@ -37,7 +37,10 @@ def test_each_bad_part_of_two_nodes_is_named(tmp_path):
 
 
 def test_a_healthy_job_passes_ten_times_in_ten(backend, tmp_path):
-    done = launcher_of().run("-n", 2, *PLANTED, "ten_times", *BRIEF, "--out", tmp_path, "--backend", backend)
+    size = "1K" if backend == "cpu" else "64M"
+    done = launcher_of().run(
+        "-n", 2, *PLANTED, "ten_times", *BRIEF, "--size", size, "--out", tmp_path, "--backend", backend
+    )
     assert done.returncode == 0
     assert re.findall(r"verdict: (\w+)", done.stdout) == ["pass"] * 10
 

@@ -64,7 +64,7 @@ def hang_through_a_signal():
 def have_little_memory():
     from tilemark.kernels.runtime.device import Cpu
 
-    Cpu.free_bytes = lambda _: 2**22
+    Cpu.free_bytes = lambda _: 2**25
 
 
 def have_another_version():
@@ -113,7 +113,7 @@ def work_slowly_alone():
     honest = Timer.measure
 
     def measure(timer, *arguments):
-        for _ in range(12):
+        for _ in range(9):
             time.sleep(0.5)
             timer.beat()
         return honest(timer, *arguments)
