@@ -14,6 +14,7 @@ LOOPBACK = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
     "NCCL_SOCKET_IFNAME": "lo",
     "GLOO_SOCKET_IFNAME": "lo",
     "FI_TCP_IFACE": "lo",

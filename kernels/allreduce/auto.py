@@ -13,7 +13,7 @@ def by_rule(ranks: int, size_bytes: int, symmetric: bool, shared_card: bool, mul
     if shared_card:
         # All ranks' traffic meets in one L2. Ordinary arrays have dearer barriers to beat.
         budget = 2 * MIB if symmetric else 4 * MIB
-        one_shot_limit, two_shot_limit = (budget if ranks <= 2 else 2 * MIB) // ranks**2, budget // ranks
+        one_shot_limit, two_shot_limit = (MIB if ranks <= 2 else 2 * MIB // ranks**2), budget // ranks
     else:
         one_shot_limit = 2 * MIB if ranks <= 2 else 384 * KIB if ranks <= 4 else 128 * KIB
         two_shot_limit = 512 * KIB
