@@ -1,5 +1,6 @@
 """A tiled product over Triton's `tl.dot_scaled`, which is native on Blackwell and emulated through bf16 before it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,20 +34,28 @@ class Side(NamedTuple):
 
 
 _GROUP_OF_TILES = tl.constexpr(8)
+# The best tilings of a sweep on Hopper: by the largest M that they serve, for FP8 and for FP4.
+_EMULATED = {
+    16: (
+        (Tiling(16, 32, 256, 4, 4, False), Tiling(32, 16, 512, 4, 3, True), Tiling(16, 16, 1024, 4, 3, True)),
+        (Tiling(32, 16, 512, 4, 3, True), Tiling(64, 16, 256, 4, 4, True), Tiling(16, 16, 512, 2, 3, True)),
+    ),
+    128: (
+        (Tiling(32, 64, 256, 4, 3, True), Tiling(128, 64, 128, 4, 3, True)),
+        (Tiling(64, 128, 128, 4, 4, True), Tiling(128, 128, 128, 4, 3, True), Tiling(64, 32, 256, 4, 3, True)),
+    ),
+    math.inf: (
+        (Tiling(256, 128, 128, 16, 3, False), Tiling(128, 128, 128, 8, 3, False)),
+        (Tiling(128, 128, 128, 4, 3, False), Tiling(128, 256, 128, 8, 3, False)),
+    ),
+}
+_NATIVE = (Tiling(128, 128, 128, 4, 4, False), Tiling(128, 256, 128, 8, 3, False), Tiling(128, 128, 256, 4, 3, True))
 
 
-def _tilings(m: int, device: Device) -> list[Tiling]:
+def _tilings(problem: AnyProblem, device: Device) -> Sequence[Tiling]:
     if device.capability >= 100:
-        return [
-            Tiling(128, 128, 128, 4, 4, False),
-            Tiling(128, 256, 128, 8, 3, False),
-            Tiling(128, 128, 256, 4, 3, True),
-        ]
-    if m <= 16:
-        return [Tiling(32, 16, 512, 4, 3, True), Tiling(64, 16, 256, 4, 4, True), Tiling(16, 32, 256, 4, 4, False)]
-    if m <= 128:
-        return [Tiling(128, 32, 128, 8, 4, False), Tiling(128, 64, 128, 4, 3, True), Tiling(64, 128, 128, 4, 4, True)]
-    return [Tiling(128, 128, 128, 4, 3, False), Tiling(256, 128, 128, 16, 3, False)]
+        return _NATIVE
+    return next(pair[problem.recipe.packed] for most, pair in _EMULATED.items() if problem.m <= most)
 
 
 @triton.jit
@@ -144,10 +153,10 @@ def _plan(problem: AnyProblem, device: Device, tiling: Tiling) -> Prepared:
 
 
 def prepare(problem: AnyProblem, device: Device) -> Prepared:
-    return _plan(problem, device, _tilings(problem.m, device)[0])
+    return _plan(problem, device, _tilings(problem, device)[0])
 
 
 def settings(problems: Sequence[AnyProblem], device: Device) -> Iterator[list[Prepared]]:
     """Plans for problems of one form, once for each tiling that suits their M."""
-    for tiling in _tilings(problems[0].m, device):
+    for tiling in _tilings(problems[0], device):
         yield [_plan(problem, device, tiling) for problem in problems]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from tilemark.kernels.gemm.baselines.table import BASELINES, Baseline
+from tilemark.kernels.gemm.baselines.table import BASELINES
 from tilemark.kernels.gemm.plan import Plan
 from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.recipes import FP32, round_up
@@ -23,6 +23,7 @@ from tilemark.suite.measuring.problem import Contest, Entry, Fields, Problem, Sk
 # The one baseline whose operands are not quantised.
 _UNQUANTISED = "bf16"
 Rotation = tuple[Activations, Sequence[Plan | Prepared]]
+_chosen: dict[tuple[object, ...], int] = {}
 
 
 def _ours(name: str, operands: Operands) -> Rotation | Skip:
@@ -34,23 +35,32 @@ def _ours(name: str, operands: Operands) -> Rotation | Skip:
     return held, list(map(plan.relocated, held.problems))
 
 
-def _theirs(baseline: Baseline, operands: Operands) -> Rotation | Skip:
-    """The baseline's fastest setting on these cold weights, at the nearest M that it takes."""
+def _fastest_setting(name: str, held: Activations, case: Case, device: Device) -> list[Prepared]:
+    """Timed on these cold weights, unless an earlier case gave the baseline the same product to do."""
+    settings = BASELINES[name].settings(held.problems, device)
+    key = (name, device, case.m, case.n, case.k, case.groups, case.skew, name == _UNQUANTISED or case.recipe.name)
+    if key in _chosen:
+        return next(itertools.islice(settings, _chosen[key], None))
+    offered = list(settings)
+    times = trial_us(device, offered) if len(offered) > 1 else [0.0]
+    _chosen[key] = times.index(min(times))
+    return offered[_chosen[key]]
+
+
+def _theirs(name: str, operands: Operands) -> Rotation | Skip:
+    """A baseline at the nearest M that it takes."""
     case, device, reasons = operands.case, operands.device, []
     for multiple in (1,) if case.groups or not device.capability else (1, *ROW_MULTIPLES):
         held = operands.activations(round_up(case.m, multiple))
-        if reason := baseline.unmet(held.problems[0], device):
-            reasons.append(reason)
-            continue
-        settings = list(baseline.settings(held.problems, device))
-        times = trial_us(device, settings) if len(settings) > 1 else [0.0]
-        return held, settings[times.index(min(times))]
+        if (reason := BASELINES[name].unmet(held.problems[0], device)) is None:
+            return held, _fastest_setting(name, held, case, device)
+        reasons.append(reason)
     return Skip(reasons[-1])
 
 
 def _enter(name: str, operands: Operands, checker: Checker) -> Entry | Skip:
     case = operands.case
-    rotation = _theirs(BASELINES[name], operands) if name in BASELINES else _ours(name, operands)
+    rotation = (_theirs if name in BASELINES else _ours)(name, operands)
     if isinstance(rotation, Skip):
         return rotation
     held, plans = rotation

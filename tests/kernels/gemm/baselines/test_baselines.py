@@ -94,7 +94,7 @@ def assert_every_setting_is_right(baseline, product):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(4, 80, 672), (260, 400, 1280)])
+@pytest.mark.parametrize("shape", [(4, 80, 672), (100, 144, 416), (260, 400, 1280)])
 @pytest.mark.parametrize(("baseline", "name"), [(b, name) for b, names in ON_HOPPER.items() for name in names])
 def test_dense_products(gpu, baseline, name, shape):
     assert_every_setting_is_right(baseline, Product(gpu, name, *shape))
