@@ -22,6 +22,7 @@ _STYLES = {
 }
 _MOST_PANELS = 6
 _MOST_LABELS = 40
+_MOST_LEVEL_LABELS = 6
 _MOST_INTERVALS = 2000
 
 
@@ -73,5 +74,6 @@ def _draw_benchmark(panel: Panel, members: Sequence[tuple[Finding, Change]], min
     panel.axhline(1, color=INK, linewidth=0.8)
     names = [printable(name, 22) for name in variants][:: math.ceil(len(variants) / _MOST_LABELS)]
     ticks = [index + 0.5 for index in range(0, len(variants), math.ceil(len(variants) / _MOST_LABELS))]
-    panel.set_xticks(ticks, names, rotation=35, ha="right", rotation_mode="anchor", size=8.5)
+    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if len(names) > _MOST_LEVEL_LABELS else {}
+    panel.set_xticks(ticks, names, minor=False, size=8.5, **slant)
     panel.set_xlim(0, len(variants))

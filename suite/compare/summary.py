@@ -58,7 +58,8 @@ def _row(finding: Finding) -> list[str]:
     if change is None:
         return [finding.verdict, f"{case} ({finding.detail})" if finding.detail else case, "", "", "", ""]
     times = number_label(change.old_us), number_label(change.new_us)
-    return [finding.verdict, case, *times, f"{change.ratio:.3f}", f"{change.low:.2f} to {change.high:.2f}"]
+    ratio = f"{change.ratio:.3f}" if change.ratio >= 0.1 else number_label(change.ratio)
+    return [finding.verdict, case, *times, ratio, f"{number_label(change.low)} to {number_label(change.high)}"]
 
 
 def _differences(comparison: Comparison) -> list[list[str]]:

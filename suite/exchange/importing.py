@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 
 from tilemark.suite.errors import UsageError
@@ -15,6 +16,7 @@ from tilemark.suite.records import FILE_NAME, ResultsWriter, open_lines
 from tilemark.suite.records.labels import count_label, printable, size_label
 
 MAX_LOG_BYTES = 64 << 20
+MAX_LOG_LINES = 500_000
 MAX_RUNS = 1000
 _LONGEST_TABLE_LINE = 1000
 _MOST_REASONS = 5
@@ -28,7 +30,10 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 def read_log(path: Path, ranks: int | None = None) -> list[LoggedRun]:
     """Every run in the log, in order, those without cases included. At least one has cases."""
     with open_lines(path, MAX_LOG_BYTES) as numbered:
-        lines: Lines = [(number, text) for number, line in numbered if (text := _bare(line))]
+        raw = list(islice(numbered, MAX_LOG_LINES + 1))
+    if len(raw) > MAX_LOG_LINES:
+        raise UsageError(f"{path} is longer than the limit of {MAX_LOG_LINES:,} lines")
+    lines: Lines = [(number, text) for number, line in raw if (text := _bare(line))]
     runs = sorted((*read_nccl_runs(lines, ranks), *read_osu_runs(lines, ranks)), key=lambda run: run.line)
     filled = [run for run in runs if run.cases]
     if not filled:

@@ -249,6 +249,11 @@ def test_an_oversized_log_is_refused(tmp_path):
         read_log(tmp_path / "log")
 
 
+def test_an_overlong_log_is_refused(read):
+    with pytest.raises(UsageError, match="limit of 500,000 lines"):
+        read(LOG + "x\n" * importing.MAX_LOG_LINES)
+
+
 def test_several_runs_get_a_folder_each_and_keep_their_notes(read, tmp_path):
     runs = read(LOG + BANNER + HEADER + ROWS + LOG + BANNER)
     folders = store_runs(runs, tmp_path / "log", tmp_path / "out")
