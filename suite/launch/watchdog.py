@@ -2,7 +2,7 @@
 
 A rank may rightly wait for longer than the timeout while another works, so an idle rank first asks the others. The
 lowest rank that still answers gives the message: that is rank 0 when it can, and rank 0 holds the results file.
-In a healthy job no message is sent, and the thread wakes four times a second for some microseconds.
+No message is sent until a rank has been idle for half the timeout. The thread wakes briefly four times a second.
 """
 
 import faulthandler
@@ -66,6 +66,8 @@ class Watchdog:
         self._sent: list[Request] = []
         self._answers: dict[int, Whereabouts] = {}
         self._ask_after = 0.0
+        self._deadlines: dict[int, float] = {}
+        self._deadlines_since = 0.0
         self._failing = False
         self._ending = threading.Lock()
         self._closed = threading.Event()
@@ -129,16 +131,18 @@ class Watchdog:
         return self._answers | {self.rank if self._mail else 0: self._own_answer()}
 
     def _look_for_a_stall(self) -> None:
-        answers = self._ask_the_others()
-        absent = absent_ranks(answers, len(self._hosts))
-        on_a_kernel = any(answer.waits_for == "a kernel" for answer in answers.values())
-        grace_s = _KERNEL_GRACE_S if on_a_kernel and not absent else 0
-        left_s = max(self._limit_s(answer.slow) + grace_s - answer.idle_s for answer in answers.values())
+        answers, now, limit_s = self._ask_the_others(), time.monotonic(), self._limit_s(self.activity.slow)
+        # A busy rank may miss one question while a compiler holds its interpreter lock, so its last answer stands.
+        if self._deadlines_since != self.activity.moved_at:
+            self._deadlines, self._deadlines_since = {}, self.activity.moved_at
+        self._deadlines |= {rank: now + self._limit_s(own.slow) - own.idle_s for rank, own in answers.items()}
+        left_s = max(self._deadlines.values()) - now
+        if not absent_ranks(answers, len(self._hosts)) and any(own.waits_for == "a kernel" for own in answers.values()):
+            left_s += _KERNEL_GRACE_S
         outranked = self._mail is not None and min(answers) < self.rank
         if left_s > 0 or outranked or self._failing or self._closed.is_set():
-            self._ask_after = time.monotonic() + max(left_s, _TICK_S) + 2 * _ANSWER_S * bool(self.rank)
+            self._ask_after = now + max(0, min(left_s, limit_s / 2)) + 2 * _ANSWER_S * outranked
             return
-        limit_s = self._limit_s(self.activity.slow)
         message = describe_stall(answers, self._hosts, limit_s)
         if self._mail is None:
             message = f"rank {self.rank}, {self.activity}: no progress in {limit_s:g} s (--timeout)"
@@ -159,7 +163,7 @@ class Watchdog:
                     message = f"stopped by {name} without waiting for the end of {self.activity}"
                     self._end(Ending(Status.CUT_SHORT, message, self.activity.phase))
             # Rank 0 asks first, so that usually it alone does.
-            if now > max(self._ask_after, self.activity.moved_at + limit_s + _ANSWER_S * min(self.rank, 1) / 2):
+            if now > max(self._ask_after, self.activity.moved_at + limit_s / 2 + _ANSWER_S * min(self.rank, 1) / 2):
                 self._look_for_a_stall()
 
     @contextmanager

@@ -107,7 +107,8 @@ def test_a_job_stops_before_its_time_limit_and_is_taken_up_after_a_requeue(slurm
 
     def requeue():
         slurm.call("scontrol", "requeue", job)
-        slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=60", "StartTime=now")
+        # A node refuses a job that starts in the second in which its last run was revoked.
+        slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=60", "StartTime=now+2")
         assert slurm.statuses(job) == ["0:0"]
 
     requeue()

@@ -113,7 +113,7 @@ def work_slowly_alone():
     honest = Timer.measure
 
     def measure(timer, *arguments):
-        for _ in range(9):
+        for _ in range(10):
             time.sleep(0.5)
             timer.beat()
         return honest(timer, *arguments)

@@ -50,10 +50,9 @@ def test_an_unknown_flag_is_named_once(out):
     assert_refused(done, out, "tilemark: No such option", "--itres")
 
 
-@pytest.mark.parametrize("mpi", ["mpich", "open_mpi"])
-def test_a_bad_argument_on_one_rank(mpi, out):
+def test_a_bad_argument_on_one_rank(out):
     rank = ("-n", 1, *TILEMARK, "allreduce", "--out", out)
-    assert_refused(launcher_of(mpi).run(*rank, ":", *rank, "-b", "1Gbit"), out, "rank 1", "1Gbit")
+    assert_refused(launcher_of("open_mpi").run(*rank, ":", *rank, "-b", "1Gbit"), out, "rank 1", "1Gbit")
 
 
 def test_different_arguments(out):

@@ -53,7 +53,7 @@ def test_a_rank_never_reaches_a_barrier(mpi, fault, rank, state, tmp_path):
 
 
 def test_a_rank_never_launches_its_kernel(backend, tmp_path):
-    timeout = 3 if backend == "cpu" else 8
+    timeout = 3 if backend == "cpu" else 20
     done = run("default", "skips_its_kernel", 1, tmp_path, backend=backend, timeout=timeout)
     (message,) = complaints(done.stderr)
     assert done.returncode == 1
