@@ -1,13 +1,13 @@
 """`scaled_mm` and `scaled_grouped_mm`.
 
-A call is validated and planned once for each set of layouts and options. After that it costs a look-up, and a change of
-addresses if the arrays have moved.
+A call is validated and planned once for each set of layouts and options. Arrays at new addresses cost a relocation of
+that plan, and a call that has been seen before costs a look-up.
 """
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from tilemark.kernels.errors import InvalidArgumentError
@@ -16,102 +16,135 @@ from tilemark.kernels.gemm.problem import AnyProblem, Operand, Problem
 from tilemark.kernels.gemm.quantize.api import new_array
 from tilemark.kernels.gemm.recipes import BF16
 from tilemark.kernels.gemm.validation import ALIGNMENT_BYTES, as_tuple, dense_problem, grouped_problem
-from tilemark.kernels.gemm.variants import VARIANTS, Variant
+from tilemark.kernels.gemm.variants import VARIANTS
 from tilemark.kernels.runtime.arrays import Array, callers_stream, describe
 
-MOST_FORMS = 1024
-MOST_PLACEMENTS = 512
+# Bounds on the host memory that remembered calls hold.
+MOST_CALLS = 4096
+MOST_OUTPUTS = 32
+_INPUTS = ("mat_a", "scale_a", "mat_b", "scale_b", "bias", "offs")
 
 
 @dataclass
 class _Form:
-    """A validated call, and its plans by the addresses of its arrays."""
+    """A validated call, and its first plan, of which the others are relocations."""
 
     problem: AnyProblem
-    variant: Variant
-    plans: dict[tuple[int, ...], Plan] = field(default_factory=dict)
+    prepare: Callable[[AnyProblem], Plan]
+    plan: Plan | None = None
+
+
+@dataclass
+class _Site:
+    """A call on particular inputs: how to allocate its result, and its plans by the result's address."""
+
+    form: _Form
+    inputs: list[Array]
+    allocate: Callable[[], Any] | None = None
+    plans: dict[Any, Plan] = field(default_factory=dict)
 
 
 _forms: dict[tuple[Any, ...], _Form] = {}
+_sites: dict[tuple[Any, ...], _Site] = {}
 
 
-def _remember(table: dict[Any, Any], key: Any, value: Any, most: int) -> None:
+def _remember(table: dict[Any, Any], key: Any, value: Any, most: int = MOST_CALLS) -> None:
     if len(table) >= most:
         table.clear()
     table[key] = value
 
 
-def _validated(problem: AnyProblem, variant: str) -> _Form:
-    if not isinstance(variant, str) or variant not in VARIANTS:
-        raise InvalidArgumentError(f"variant: expected one of {', '.join(VARIANTS)}, got {variant!r}")
-    if reason := VARIANTS[variant].unmet(problem, problem.out.device):
-        raise InvalidArgumentError(f"variant: expected one that can run this call, got {variant!r}: {reason}")
-    return _Form(problem, VARIANTS[variant])
+def _identity(array: Any, name: str, stream: int | None) -> Any:
+    """All that `describe` would read of an array or a list of them. A torch tensor's is had at a third of the cost."""
+    if hasattr(array, "is_cuda"):
+        return array.data_ptr(), array.shape, array.stride(), array.dtype
+    if type(array) in (list, tuple):
+        return tuple([_identity(item, name, stream) for item in array])
+    return None if array is None else describe(array, name, stream)
 
 
-def _on_device(gpu: int | None) -> AbstractContextManager[Any]:
-    if gpu is None:
-        return nullcontext()
-    import cupy
-
-    return nullcontext() if cupy.cuda.runtime.getDevice() == gpu else cupy.cuda.Device(gpu)
-
-
-def _moved(problem: AnyProblem, arrays: Sequence[Array], out: Array) -> AnyProblem:
-    """`arrays` are A, its scales, B, its scales, and the bias or `offs` if there is one."""
-    count = 2 + problem.recipe.two_level
-    a, b, extra = Operand(*arrays[:count]), Operand(*arrays[count : 2 * count]), (*arrays[2 * count :], None)[0]
-    if isinstance(problem, Problem):
-        return replace(problem, a=a, b=b, out=out, bias=extra)
-    return replace(problem, a=a, b=b, out=out, offs=extra)
+def _cupy_stream(identity: Any) -> int:
+    """CuPy's current stream on the GPU that holds an array, or 0 for one on the host."""
+    if not isinstance(identity, Array) or identity.gpu is None:
+        return 0
+    return int(sys.modules["cupy"].cuda.get_current_stream(identity.gpu).ptr)
 
 
-def _run(
-    validate: Callable[[], AnyProblem],
-    inputs: dict[str, tuple[Any, ...]],
-    options: tuple[Any, ...],
-    out: Any,
-    variant: str,
-) -> Any:
-    like = inputs["mat_a"][0]
-    stream = callers_stream(like)
-    arrays = [describe(array, name, stream) for name, given in inputs.items() for array in given]
-    target = None if out is None else describe(out, "out", stream)
-    with _on_device(arrays[0].gpu):
-        if stream is None:
-            stream = 0 if arrays[0].gpu is None else sys.modules["cupy"].cuda.get_current_stream().ptr
-        layouts = [(array[1:], array[0] % ALIGNMENT_BYTES) for array in (*arrays, *([target] if target else []))]
-        key = (*layouts, *map(len, inputs.values()), options, variant, stream)
-        try:
-            form = _forms[key]
-        except (KeyError, TypeError):
-            # An option that cannot be hashed is one that the validator refuses.
-            form = _validated(validate(), variant)
-            _remember(_forms, key, form, MOST_FORMS)
-        if target is None:
-            out = new_array(form.problem.out.device, like, form.problem.out.shape, form.problem.out.dtype)
-            target = describe(out)
-        addresses = (*[array[0] for array in arrays], target[0])
-        plan = form.plans.get(addresses)
-        if plan is None:
-            problem, known = _moved(form.problem, arrays, target), next(iter(form.plans.values()), None)
-            plan = known.relocated(problem) if known else form.variant.prepare(problem, target.device, stream)
-            _remember(form.plans, addresses, plan, MOST_PLACEMENTS)
-        plan(stream)
+def _new_site(
+    validate: Callable[[], AnyProblem], arrays: tuple[Any, ...], options: tuple[Any, ...], stream: int | None
+) -> _Site:
+    """`arrays` are the inputs and `out`; `options` end with the variant and the stream's handle."""
+    described = [
+        [describe(x, name, stream) for x in as_tuple(given)]
+        for name, given in zip((*_INPUTS, "out"), arrays, strict=True)
+    ]
+    layouts = [tuple([(array[1:], array.address % ALIGNMENT_BYTES) for array in given]) for given in described]
+    try:
+        form = _forms[*layouts, options]
+    except (KeyError, TypeError):
+        # An option that cannot be hashed is one that is refused here.
+        problem, (variant, handle) = validate(), options[-2:]
+        if not isinstance(variant, str) or variant not in VARIANTS:
+            raise InvalidArgumentError(f"variant: expected one of {', '.join(VARIANTS)}, got {variant!r}") from None
+        if reason := VARIANTS[variant].unmet(problem, problem.out.device):
+            raise InvalidArgumentError(
+                f"variant: expected one that can run this call, got {variant!r}: {reason}"
+            ) from None
+        form = _Form(problem, partial(VARIANTS[variant].prepare, device=problem.out.device, stream=handle))
+        _remember(_forms, (*layouts, options), form)
+    return _Site(form, [array for given in described[:-1] for array in given])
+
+
+def _new_plan(site: _Site, out: Array) -> Plan:
+    form, count = site.form, 2 + site.form.problem.recipe.two_level
+    a, b = Operand(*site.inputs[:count]), Operand(*site.inputs[count : 2 * count])
+    last = site.inputs[-1] if len(site.inputs) > 2 * count else None
+    if isinstance(form.problem, Problem):
+        problem: AnyProblem = replace(form.problem, a=a, b=b, out=out, bias=last)
+    else:
+        problem = replace(form.problem, a=a, b=b, out=out, offs=last)
+    if form.plan is not None:
+        return form.plan.relocated(problem)
+    form.plan = form.prepare(problem)
+    return form.plan
+
+
+def _allocate(site: _Site, like: Any) -> Any:
+    """The first result shows what kind of array to make, and with which type object."""
+    if site.allocate is not None:
+        return site.allocate()
+    wanted = site.form.problem.out
+    site.allocate = partial(new_array, wanted.device, None, wanted.shape, wanted.dtype)
+    out = new_array(wanted.device, like, wanted.shape, wanted.dtype)
+    if hasattr(out, "is_cuda"):
+        site.allocate = partial(sys.modules["torch"].empty, out.shape, dtype=out.dtype, device=out.device)
     return out
 
 
-def _inputs(
-    mat_a: Any, scale_a: Any, mat_b: Any, scale_b: Any, bias: Any, offs: Any = None
-) -> dict[str, tuple[Any, ...]]:
-    return {
-        "mat_a": (mat_a,),
-        "scale_a": as_tuple(scale_a),
-        "mat_b": (mat_b,),
-        "scale_b": as_tuple(scale_b),
-        "bias": () if bias is None else (bias,),
-        "offs": () if offs is None else (offs,),
-    }
+def _run(validate: Callable[[], AnyProblem], inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+    stream = callers_stream(inputs[0])
+    identities = [_identity(array, name, stream) for name, array in zip(_INPUTS, inputs, strict=True)]
+    target = _identity(out, "out", stream)
+    handle = _cupy_stream(identities[0]) if stream is None else stream
+    key = (*identities, target, options, handle)
+    try:
+        site = _sites[key]
+    except (KeyError, TypeError):
+        site = _new_site(validate, (*inputs, out), (*options, handle), stream)
+        _remember(_sites, key, site)
+    gpu = site.form.problem.out.gpu
+    if gpu is not None and (cupy := sys.modules["cupy"]).cuda.runtime.getDevice() != gpu:
+        with cupy.cuda.Device(gpu):
+            return _run(validate, inputs, options, out)
+    if out is None:
+        out = _allocate(site, inputs[0])
+        target = out.data_ptr() if stream is not None else describe(out).address
+    plan = site.plans.get(target)
+    if plan is None:
+        plan = _new_plan(site, describe(out, "out", stream))
+        _remember(site.plans, target, plan, MOST_OUTPUTS)
+    plan(handle)
+    return out
 
 
 def scaled_mm(
@@ -141,10 +174,9 @@ def scaled_mm(
     choices = scale_recipe_a, scale_recipe_b, swizzle_a, swizzle_b, contraction_dim
     return _run(
         lambda: dense_problem(*operands, bias, output_dtype, contraction_dim, use_fast_accum, out=out),
-        _inputs(mat_a, scale_a, mat_b, scale_b, bias),
-        ("dense", *map(as_tuple, choices), output_dtype, bool(use_fast_accum)),
+        (mat_a, scale_a, mat_b, scale_b, bias, None),
+        ("dense", *map(as_tuple, choices), output_dtype, bool(use_fast_accum), variant),
         out,
-        variant,
     )
 
 
@@ -175,8 +207,7 @@ def scaled_grouped_mm(
     choices = scale_recipe_a, scale_recipe_b, swizzle_a, swizzle_b, contraction_dim
     return _run(
         lambda: grouped_problem(*operands, bias, offs, output_dtype, contraction_dim, use_fast_accum, out=out),
-        _inputs(mat_a, scale_a, mat_b, scale_b, bias, offs),
-        ("grouped", *map(as_tuple, choices), output_dtype, bool(use_fast_accum)),
+        (mat_a, scale_a, mat_b, scale_b, bias, offs),
+        ("grouped", *map(as_tuple, choices), output_dtype, bool(use_fast_accum), variant),
         out,
-        variant,
     )

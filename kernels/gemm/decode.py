@@ -29,7 +29,7 @@ def _e2m1(codes: tl.tensor, SHIFT: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def load_elements(
+def _load_elements(
     side: Side, rows: tl.tensor, first_k: tl.tensor, k_units: tl.tensor, FORMAT: tl.constexpr, BLOCK_K: tl.constexpr
 ) -> Any:
     """Unscaled fp32 values of a microscaled operand, shaped (row, scale block, value)."""
@@ -45,7 +45,7 @@ def load_elements(
 def load_scale_codes(
     side: Side, rows: tl.tensor, first_k: tl.tensor, k_units: tl.tensor, BLOCKS: tl.constexpr, BLOCK_K: tl.constexpr
 ) -> Any:
-    """The scale bytes that go with `load_elements`. The padding past K is not read: it may hold NaN."""
+    """The scale bytes that go with `_load_elements`. The padding past K is not read: it may hold NaN."""
     blocks = first_k // BLOCK_K * (BLOCK_K // BLOCKS.k) + tl.arange(0, BLOCK_K // BLOCKS.k)[None, :]
     return tl.load(scale_address(side, rows[:, None], blocks, BLOCKS), blocks * (BLOCKS.k // 16) < k_units, 0)
 
@@ -56,5 +56,5 @@ def load_decoded(
 ) -> Any:
     """A microscaled tile times its block scales. A product has at most six significant bits, so bf16 holds it."""
     scales = decode_scale(load_scale_codes(side, rows, first_k, k_units, FORMAT.a, BLOCK_K), FORMAT.a)
-    values = load_elements(side, rows, first_k, k_units, FORMAT, BLOCK_K) * scales[:, :, None]
+    values = _load_elements(side, rows, first_k, k_units, FORMAT, BLOCK_K) * scales[:, :, None]
     return values.to(tl.bfloat16).reshape(rows.shape[0], BLOCK_K)

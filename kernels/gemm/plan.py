@@ -1,6 +1,8 @@
 """What setting a variant up returns, and the scratch memory that plans share."""
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,10 +11,10 @@ import numpy as np
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.runtime.arrays import Array, describe, row_major_strides
-from tilemark.kernels.runtime.bridge.launcher import GpuLaunch
 from tilemark.kernels.runtime.device import Device
 
 Launcher = Callable[[int | None], None]
+_RELAXED_CAPTURE = 2
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,23 @@ def kernel_step(
     blocks: int,
     problem: Any,
     addresses: Callable[[Any], dict[str, Any]],
-    cluster: int = 1,
     **fixed: Any,
 ) -> Step:
     """Bind a kernel. `addresses` gives the arguments that point into a problem; `fixed` are the others and options."""
     launch = device.bind(kernel, (blocks,), **addresses(problem), **fixed)
-    if cluster > 1 and isinstance(launch, GpuLaunch):
-        launch = launch.in_clusters(cluster)
     return Step(launch, lambda moved: launch.with_arguments(**addresses(moved)))
+
+
+@contextmanager
+def _outside_any_capture() -> Iterator[None]:
+    """Let this thread allocate while a graph is being captured, which torch's capture mode would forbid."""
+    exchange = ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode
+    mode = ctypes.c_int(_RELAXED_CAPTURE)
+    exchange(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        exchange(ctypes.byref(mode))
 
 
 @dataclass(eq=False)
@@ -75,7 +86,7 @@ class Workspace:
         held = self.buffers.setdefault(name, [])
         if not held or held[-1].size < size_bytes:
             size_bytes = max(size_bytes, 2 * held[-1].size if held else 2**16)
-            held.append(self._zeros(size_bytes) if zeroed else self.device.xp.empty(size_bytes, np.uint8))
+            held.append(self._allocate(size_bytes, zeroed))
         buffer = describe(held[-1])
         return Array(buffer.address, shape, row_major_strides(shape), np.dtype(dtype), buffer.gpu)
 
@@ -85,11 +96,13 @@ class Workspace:
             self.array("counters", (counters,), np.int32, zeroed=True).pointer(),
         )
 
-    def _zeros(self, size_bytes: int) -> Any:
-        if self.device.xp is np:
-            return np.zeros(size_bytes, np.uint8)
-        # A stream of its own keeps the clearing out of a graph being captured, and ahead of any stream's use.
-        with self.device.xp.cuda.Stream(non_blocking=True) as stream:
-            zeros = self.device.xp.zeros(size_bytes, np.uint8)
+    def _allocate(self, size_bytes: int, zeroed: bool) -> Any:
+        xp = self.device.xp
+        allocate = xp.zeros if zeroed else xp.empty
+        if xp is np:
+            return allocate(size_bytes, np.uint8)
+        # A stream of its own gets memory that no pending work still uses, and clears it ahead of any stream's use.
+        with _outside_any_capture(), xp.cuda.Stream(non_blocking=True) as stream:
+            buffer = allocate(size_bytes, np.uint8)
             stream.synchronize()
-        return zeros
+        return buffer

@@ -15,15 +15,16 @@ import triton.language as tl
 
 from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.arguments import Call, Side, call_of, format_of, most_tiles
-from tilemark.kernels.gemm.decode import load_decoded, load_elements, load_scale_codes
+from tilemark.kernels.gemm.decode import load_decoded, load_scale_codes
 from tilemark.kernels.gemm.launch_order import follow_previous_kernel, overlapping
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.plan import Plan, Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand
-from tilemark.kernels.gemm.recipes import BF16, E4M3, FP32, RECIPES, ceil_div
-from tilemark.kernels.gemm.scales import decode_scale, output_scale
-from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, from_stack
+from tilemark.kernels.gemm.recipes import BF16, E4M3, FP32, RECIPES, round_up
+from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, decode_scale, output_scale
+from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, from_stack, row_starts
 from tilemark.kernels.runtime.arrays import Array
+from tilemark.kernels.runtime.bridge import capability
 from tilemark.kernels.runtime.device import Device
 
 # A block decodes all of K for this many rows.
@@ -32,6 +33,8 @@ BLOCK_K = tl.constexpr(1024)
 # A row's largest scale becomes 2^6, as 6 * 2^6 fits e4m3; 2^-8 then keeps 0.5 at e4m3's smallest value.
 _TOP_EXPONENT = tl.constexpr(6)
 _EXACT_SPAN = tl.constexpr(14)
+_PASS_US = 2.5
+_PASS_BYTES_PER_US = 3.3e6
 
 
 class Decoded(NamedTuple):
@@ -43,13 +46,56 @@ class Decoded(NamedTuple):
 
 
 @triton.jit
-def _rebased(
-    side: Side, rows: tl.tensor, first_k: tl.tensor, k_units: tl.tensor, top: tl.tensor, FORMAT: tl.constexpr
-) -> Any:
-    """fp32 values over their row's scale. One that is too small for fp32 stays above zero, and so counts as lost."""
+def _pick_bytes(low: tl.tensor, high: tl.tensor, selector: tl.tensor) -> tl.tensor:
+    """Byte i of the result is the one of these eight that the selector's nibble i, which is below 8, names."""
+    if capability():
+        picked = tl.inline_asm_elementwise(
+            "prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", [low, high, selector], tl.uint32, True, 1
+        )
+    else:
+        picked = 0
+        for byte in tl.static_range(4):
+            index = selector >> 4 * byte & 7
+            picked |= (tl.where(index < 4, low, high) >> index % 4 * 8 & 0xFF) << 8 * byte
+    return picked
+
+
+@triton.jit
+def _rebase(
+    side: Side,
+    rows: tl.tensor,
+    first_k: tl.tensor,
+    k_units: tl.tensor,
+    top: tl.tensor,
+    FORMAT: tl.constexpr,
+    CHECK: tl.constexpr,
+) -> tl.tensor:
+    """MXFP4 over its rows' scales, as words of e4m3; or with `CHECK`, words that are not zero where that rounds.
+
+    A block has only eight magnitudes, so they are converted once and the codes look them up.
+    """
     codes = load_scale_codes(side, rows, first_k, k_units, FORMAT.a, BLOCK_K).to(tl.int32)
-    factors = (tl.maximum(codes - top[:, None] + (127 + _TOP_EXPONENT), 1) << 23).to(tl.float32, bitcast=True)
-    return (load_elements(side, rows, first_k, k_units, FORMAT, BLOCK_K) * factors[:, :, None]).reshape(ROWS, BLOCK_K)
+    # A factor that is too small for fp32 stays above zero, so that its values count as rounded.
+    factors = (tl.maximum(codes - top[:, None] + (127 + _TOP_EXPONENT), 2) << 23).to(tl.float32, bitcast=True)
+    low, high = tl.zeros(codes.shape, tl.uint32), tl.zeros(codes.shape, tl.uint32)
+    for code in tl.static_range(1, 8):
+        exact = factors * (code / 2 if code < 4 else (2 + code % 2) << code // 2 - 2)
+        entry = exact.to(tl.float8e4nv)
+        entry = (entry.to(tl.float32) != exact if CHECK else entry.to(tl.uint8, bitcast=True)).to(tl.uint32)
+        if code < 4:
+            low |= entry << 8 * code
+        else:
+            high |= entry << 8 * (code - 4)
+    offsets = first_k // BLOCK_K * (BLOCK_K // 8) + tl.arange(0, BLOCK_K // 8)[None, :]
+    starts = tl.multiple_of(row_starts(side, rows).to(tl.pointer_type(tl.uint32)), 16)[:, None]
+    words = tl.load(starts + offsets, offsets < k_units // 2 * 4, 0).reshape(ROWS, BLOCK_K // 32, 4)
+    halves: tl.tuple = ()
+    for half in tl.static_range(2):
+        picked = _pick_bytes(low[:, :, None], high[:, :, None], (words & 0x77777777) >> 16 * half)
+        if not CHECK:
+            picked |= _pick_bytes(words << 4, words, tl.full((), 0x5140 + 0x2222 * half, tl.uint32)) & 0x80808080
+        halves += (picked,)
+    return tl.join(halves[0], halves[1]).reshape(ROWS, BLOCK_K // 4)
 
 
 @triton.jit
@@ -72,29 +118,28 @@ def _decode_rows(
     rows = row + tl.arange(0, ROWS)
     inside = rows < side.rows
     targets = first + side.origin + rows
-    rebase: tl.constexpr = decoded.data.dtype.element_ty.is_fp8()
-    if rebase:
-        low, top = _scale_range(side, rows, k_units, FORMAT)
-        scales = decode_scale(top, FORMAT.a) * 2.0**-_TOP_EXPONENT
-    else:
-        scales = tl.zeros((ROWS,), tl.float32) + output_scale(side, rows, FORMAT.a, FORMAT.two_level)
-    tl.store(decoded.scale + targets, scales, inside)
     starts = decoded.data + targets.to(tl.int64)[:, None] * k_units * 16
-    for block in tl.range(tl.cdiv(k_units, BLOCK_K // 16), num_stages=3):
-        if rebase:
-            values = _rebased(side, rows, block * BLOCK_K, k_units, top, FORMAT).to(tl.float8e4nv)
-        else:
-            values = load_decoded(side, rows, block * BLOCK_K, k_units, FORMAT, BLOCK_K)
-        k = block * BLOCK_K + tl.arange(0, BLOCK_K)[None, :]
-        tl.store(starts + k, values, inside[:, None] & (k < 16 * k_units))
-    if rebase:
-        inexact = tl.zeros((ROWS,), tl.int32)
+    if decoded.data.dtype.element_ty.is_fp8():
+        low, top = _scale_range(side, rows, k_units, FORMAT)
+        tl.store(decoded.scale + targets, decode_scale(top, FORMAT.a) * 2.0**-_TOP_EXPONENT, inside)
+        starts = tl.multiple_of(starts.to(tl.pointer_type(tl.uint32)), [16, 16])
+        for block in tl.range(tl.cdiv(k_units, BLOCK_K // 16), num_stages=3):
+            words = block * (BLOCK_K // 4) + tl.arange(0, BLOCK_K // 4)[None, :]
+            rebased = _rebase(side, rows, block * BLOCK_K, k_units, top, FORMAT, False)
+            tl.store(starts + words, rebased, inside[:, None] & (words < 4 * k_units))
+        inexact = tl.zeros((ROWS,), tl.uint32)
         # A wide span often comes from all-zero blocks alone, so it is only a reason to look at the values.
         if tl.max(tl.where(inside, top - low, 0), 0) > _EXACT_SPAN:
             for first_k in range(0, 16 * k_units, BLOCK_K):
-                exact = _rebased(side, rows, first_k, k_units, top, FORMAT)
-                inexact |= tl.max((exact.to(tl.float8e4nv).to(tl.float32) != exact).to(tl.int32), 1)
-        tl.store(decoded.inexact + targets, inexact.to(tl.int8), inside)
+                inexact |= tl.max(_rebase(side, rows, first_k, k_units, top, FORMAT, True), 1)
+        tl.store(decoded.inexact + targets, (inexact != 0).to(tl.int8), inside)
+    else:
+        scales = tl.zeros((ROWS,), tl.float32) + output_scale(side, rows, FORMAT.a, FORMAT.two_level)
+        tl.store(decoded.scale + targets, scales, inside)
+        for block in tl.range(tl.cdiv(k_units, BLOCK_K // 16), num_stages=3):
+            k = block * BLOCK_K + tl.arange(0, BLOCK_K)[None, :]
+            values = load_decoded(side, rows, block * BLOCK_K, k_units, FORMAT, BLOCK_K)
+            tl.store(starts + k, values, inside[:, None] & (k < 16 * k_units))
 
 
 @triton.jit(do_not_specialize=["call", "a_blocks", "b_first"])
@@ -143,31 +188,40 @@ def unmet(problem: AnyProblem, device: Device) -> str | None:
     return tiled.unmet(problem, device) if problem.k else "K is 0"
 
 
-def _rowwise(problem: AnyProblem, data: Array, scale: Array, b_first: int) -> AnyProblem:
-    """The product of the decoded rows."""
-    n, k = problem.n, problem.k
-    a = Operand(data._replace(shape=(problem.m, k)), scale._replace(shape=(problem.m,)))
+def _rebases(problem: AnyProblem, device: Device) -> bool:
+    return problem.recipe.name == "mxfp4" and not 0 < device.capability < FIRST_WITH_FP8.value
+
+
+def _rows(problem: AnyProblem) -> tuple[int, int]:
+    """Where B's decoded rows start, which keeps their scales aligned, and how many there are."""
+    return round_up(problem.m, 16), problem.n * (problem.groups if isinstance(problem, GroupedProblem) else 1)
+
+
+def decoded_product(problem: AnyProblem, device: Device, data_address: int = 0, scale_address: int = 0) -> AnyProblem:
+    """The rowwise product of the decoded rows."""
+    m, n, k, gpu = problem.m, problem.n, problem.k, problem.out.gpu
+    dtype, (b_first, _) = E4M3 if _rebases(problem, device) else BF16, _rows(problem)
     stack = (problem.groups,) if isinstance(problem, GroupedProblem) else ()
+    a = Operand(Array(data_address, (m, k), (k, 1), dtype, gpu), Array(scale_address, (m,), (1,), FP32, gpu))
     b = Operand(
-        Array(
-            data.address + b_first * k * data.dtype.itemsize,
-            (*stack, k, n),
-            (k * n, 1, k)[-2 - len(stack) :],
-            data.dtype,
-            data.gpu,
-        ),
-        Array(scale.address + b_first * FP32.itemsize, (*stack, 1, n), (n, n, 1)[-2 - len(stack) :], FP32, data.gpu),
+        Array(data_address + b_first * k * dtype.itemsize, (*stack, k, n), (k * n,) * len(stack) + (1, k), dtype, gpu),
+        Array(scale_address + b_first * FP32.itemsize, (*stack, n), (n,) * len(stack) + (1,), FP32, gpu),
     )
     return replace(problem, recipe=RECIPES["rowwise"], a=a, b=b)
+
+
+def passes_us(problem: AnyProblem, device: Device) -> float:
+    """An estimate of what the launches around the product add to it."""
+    rebase = _rebases(problem, device)
+    bytes_per_value = 1 / problem.recipe.values_per_byte + (1 if rebase else 2)
+    return _PASS_US * (1 + rebase) + sum(_rows(problem)) * problem.k * bytes_per_value / _PASS_BYTES_PER_US
 
 
 def prepare(
     problem: AnyProblem, device: Device, workspace: Workspace, multiply: Callable[[AnyProblem, Device, Workspace], Plan]
 ) -> Plan:
     """`multiply` sets up the rowwise product of the decoded operands."""
-    rebase = problem.recipe.name == "mxfp4" and not 0 < device.capability < 89
-    b_rows = problem.n * (problem.groups if isinstance(problem, GroupedProblem) else 1)
-    b_first = ceil_div(problem.m, 16) * 16
+    rebase, (b_first, b_rows) = _rebases(problem, device), _rows(problem)
     data = workspace.array("decoded", (b_first + b_rows, problem.k), E4M3 if rebase else BF16)
     scale = workspace.array("decoded scales", (b_first + b_rows,), FP32)
     marks = workspace.array("inexact rows", (b_first + b_rows,), np.int8, zeroed=True).pointer()
@@ -178,10 +232,12 @@ def prepare(
         return kernel_step(device, kernel, blocks, problem, lambda moved: {"call": call_of(moved)}, **fixed)
 
     def through_decoded(step: Step) -> Step:
-        return Step(step.launch, lambda moved: step.relocate(_rowwise(moved, data, scale, b_first)))
+        return Step(
+            step.launch, lambda moved: step.relocate(decoded_product(moved, device, data.address, scale.address))
+        )
 
     decoded = Decoded(data.pointer(), scale.pointer(), marks)
-    product = multiply(_rowwise(problem, data, scale, b_first), device, workspace)
+    product = multiply(decoded_product(problem, device, data.address, scale.address), device, workspace)
     steps = [bind(decode_operands, a_blocks + b_rows // ROWS.value, decoded=decoded, a_blocks=a_blocks, num_warps=4)]
     steps += map(through_decoded, product.steps)
     if rebase:

@@ -5,7 +5,6 @@ loads 16 bytes of a row at a time and decodes them where they are. That hands th
 order, but in the same order for both operands, which a dot product does not notice.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 from triton.experimental import gluon
@@ -20,21 +19,10 @@ from tilemark.kernels.gemm.partial_sums import PartialSums, join_splits
 from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.gemm.scales import scale_address
+from tilemark.kernels.gemm.streaming_model import Shape, choose
 from tilemark.kernels.gemm.tiles import count_tiles, find_tile, warp_lanes
 from tilemark.kernels.gemm.unpack import indices, load_words, shortfall, unpack_words
 from tilemark.kernels.runtime.device import Device
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A block's tile, its warps, the bytes of each row that a warp takes in a step, and the steps loaded ahead."""
-
-    m: int
-    n: int
-    warps: int
-    step_bytes: int
-    ahead: int
-    registers: int
 
 
 @gluon.constexpr_function
@@ -169,4 +157,4 @@ def unmet(problem: AnyProblem, device: Device) -> str | None:
 
 
 def prepare(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
-    return plan_with(problem, device, workspace, Shape(16, 32, 8, 64, 2, 255), 1)
+    return plan_with(problem, device, workspace, *choose(problem, device.sm_count)[1:])

@@ -14,7 +14,7 @@ from tilemark.kernels.gemm.partial_sums import PartialSums, join_splits
 from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, typical_sizes
 from tilemark.kernels.gemm.recipes import ceil_div
-from tilemark.kernels.gemm.scales import scale_address
+from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, scale_address
 from tilemark.kernels.gemm.tiles import count_tiles, find_tile
 from tilemark.kernels.runtime.device import Device
 
@@ -116,7 +116,7 @@ def tiled_gemm(call: Call, sums: PartialSums, splits: tl.tensor, FORMAT: tl.cons
 def unmet(problem: AnyProblem, device: Device) -> str | None:
     if 0 < device.capability < 80:
         return f"needs sm_80 or later, and this GPU is sm_{device.capability}"
-    if 0 < device.capability < 89 and not problem.recipe.packed:
+    if 0 < device.capability < FIRST_WITH_FP8.value and not problem.recipe.packed:
         return f"float8_e4m3fn operands need sm_89 or later, and this GPU is sm_{device.capability}"
     return None
 

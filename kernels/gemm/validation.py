@@ -47,9 +47,7 @@ def _refuse(name: str, expected: object, got: object) -> NoReturn:
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
     """Scales, recipes and swizzles may each be one item or a list of them. An `Array` is one item."""
-    if value is None:
-        return ()
-    return tuple(value) if type(value) in (list, tuple) else (value,)
+    return tuple(value) if type(value) in (list, tuple) else () if value is None else (value,)
 
 
 def _choices(name: str, value: Any, kind: type[Choice]) -> tuple[Choice, ...]:

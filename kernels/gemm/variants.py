@@ -1,12 +1,15 @@
-"""The table of scaled-GEMM variants, and the rule by which `auto` picks one."""
+"""The table of scaled-GEMM variants."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tilemark.kernels.gemm import predecode, streaming, tiled
+from tilemark.kernels.gemm.baselines import cublaslt
 from tilemark.kernels.gemm.hopper import variant as persistent
-from tilemark.kernels.gemm.plan import Plan, Workspace
-from tilemark.kernels.gemm.problem import AnyProblem, typical_sizes
+from tilemark.kernels.gemm.plan import Plan, Step, Workspace
+from tilemark.kernels.gemm.problem import AnyProblem
+from tilemark.kernels.gemm.routing import choose_route
 from tilemark.kernels.runtime.device import Device
 
 _workspaces: dict[tuple[Device, int], Workspace] = {}
@@ -35,11 +38,14 @@ def _predecoded(problem: AnyProblem, device: Device, workspace: Workspace) -> Pl
     return predecode.prepare(problem, device, workspace, _multiply_decoded)
 
 
+def _cublaslt(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
+    call = partial(cublaslt.prepare, device=device, workspace=workspace)
+    return Plan("cublaslt", (Step(call(problem), call),))
+
+
 def _auto(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
-    m = typical_sizes(problem)[0]
-    order = ["streaming", "tiled"] if m <= 16 else ["persistent", "predecoded", "tiled"]
-    name = next(name for name in order if VARIANTS[name].unmet(problem, device) is None)
-    return VARIANTS[name].plan(problem, device, workspace)
+    route = choose_route(problem, device)
+    return (_cublaslt if route == "cublaslt" else VARIANTS[route].plan)(problem, device, workspace)
 
 
 VARIANTS: dict[str, Variant] = {
@@ -47,7 +53,7 @@ VARIANTS: dict[str, Variant] = {
     "streaming": Variant(
         "few rows: weights decoded in registers as they stream in", streaming.unmet, streaming.prepare
     ),
-    "persistent": Variant("Hopper: TMA and warp-specialised FP8 tensor cores", persistent.unmet, persistent.prepare),
+    "persistent": Variant("Hopper: TMA and warp-specialised tensor cores", persistent.unmet, persistent.prepare),
     "predecoded": Variant("microscaled operands decoded once, then a plain product", predecode.unmet, _predecoded),
     "auto": Variant("the variant or library expected to be fastest", tiled.unmet, _auto),
 }

@@ -7,10 +7,9 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from tilemark.kernels.gemm.arguments import Call
-from tilemark.kernels.gemm.hopper.main_loop import accumulate
+from tilemark.kernels.gemm.hopper.main_loop import accumulate, baton
 from tilemark.kernels.gemm.hopper.output import join_shared, make_outboxes, prefetch_factors, store_slabs
-from tilemark.kernels.gemm.hopper.pairing import meet_partner
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, drain, fill, make_ring
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, fill, make_ring
 from tilemark.kernels.gemm.hopper.schedule import Schedule, Share, share_of_block, work_of_turn
 from tilemark.kernels.gemm.launch_order import follow_previous_kernel
 from tilemark.kernels.gemm.partial_sums import PartialSums
@@ -33,26 +32,18 @@ def _multiplier_registers(shape: Any) -> int:
 
 
 @gluon.jit
-def _meet(SHAPE: gl.constexpr) -> None:
-    """Also the whole task of the two warps that fill up the loaders' warpgroup."""
-    if SHAPE.paired:
-        meet_partner()
-
-
-@gluon.jit
 def _begin(call: Call, schedule: Schedule, FORMAT: gl.constexpr, SHAPE: gl.constexpr) -> Any:
     """A dense product finds its share before it waits for the previous kernel; a grouped one has to read `offs`."""
-    _meet(SHAPE)
     if FORMAT.split != "":
         follow_previous_kernel()
-    return share_of_block(schedule, count_tiles(call, warp_lanes(FORMAT), FORMAT, SHAPE.m, SHAPE.n), SHAPE.team)
+    return share_of_block(schedule, count_tiles(call, warp_lanes(FORMAT), FORMAT, SHAPE.m, SHAPE.n))
 
 
 @gluon.jit
 def _turn(
     call: Call, schedule: Schedule, share: Share, turn: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
 ) -> Any:
-    index, first, last = work_of_turn(schedule, share, turn, SHAPE.team)
+    index, first, last = work_of_turn(schedule, share, turn)
     product, row, column = find_tile(index, call, warp_lanes(FORMAT), FORMAT, SHAPE.m, SHAPE.n)
     # Without this the compiler puts off the divisions behind these until the tile is stored, when they hold it up.
     row, column = gl.inline_asm_elementwise("", "=r,=r,0,1", [row, column], (gl.int32, gl.int32), False, 1)
@@ -61,17 +52,16 @@ def _turn(
         follow_previous_kernel(row | column | first | last)
     else:
         last = gl.where(product.k_units > 0, last, first)
-    left_row, right_row = (column, row) if SHAPE.transposed else (row, column)
-    origins = left_row, right_row + gl.program_id(0) % SHAPE.team * SHAPE.width
+    origins = (column, row) if SHAPE.transposed else (row, column)
     return index, product, origins, first, last
 
 
 @gluon.constexpr_function
 def _staged_scales(format: Any, shape: Any, left: bool) -> Any:
-    """The scales that travel with a side through the ring. Microscaled A has had its own applied."""
-    if left == shape.transposed:
-        return format.b
-    return ScalingType.RowWise if format.a.swizzled else format.a
+    """The scales that travel with a side through the ring. A microscaled right operand has had its own applied."""
+    if format.a.swizzled and not left:
+        return ScalingType.RowWise
+    return format.b if left == shape.transposed else format.a
 
 
 @gluon.jit
@@ -91,19 +81,8 @@ def _load(
         side = product.b if SHAPE.transposed == LEFT else product.a
         buffers, first_row = (ring.left, origins[0]) if LEFT else (ring.right, origins[1])
         position = fill(
-            ring,
-            buffers,
-            position,
-            descriptor,
-            side,
-            first_row,
-            first,
-            last,
-            _staged_scales(FORMAT, SHAPE, LEFT),
-            LEFT and SHAPE.paired,
+            ring, buffers, position, descriptor, side, first_row, first, last, _staged_scales(FORMAT, SHAPE, LEFT)
         )
-    if LEFT and SHAPE.paired:
-        drain(ring, position)
 
 
 @gluon.jit
@@ -119,6 +98,8 @@ def _multiply(
 ) -> None:
     share = _begin(call, schedule, FORMAT, SHAPE)
     position = (gl.to_tensor(0), gl.to_tensor(0))
+    if SHAPE.warpgroups - 1 == GROUP:
+        baton("arrive", 0, SHAPE)
     for turn in range(share.turns):
         index, product, origins, first, last = _turn(call, schedule, share, turn, FORMAT, SHAPE)
         left_row = origins[0] + GROUP * SHAPE.slabs * SLAB
@@ -130,25 +111,10 @@ def _multiply(
                 totals, complete = join_shared(totals, sums, schedule, index - share.whole_tiles, GROUP, SHAPE)
         if FORMAT.split != "" or complete:
             store_slabs(totals, factors, outboxes, product, left_row, origins[1], FORMAT, SHAPE)
+    if GROUP == 0:
+        baton("sync", 0, SHAPE)
     if SHAPE.outboxes:
         tma.store_wait(0)
-
-
-@gluon.jit
-def _prefetch_descriptors() -> None:
-    """Fetch the operands' tensor maps while the previous kernel drains. They are parameters, not its results.
-
-    Gluon has no word for this, so they are named as PTX sees them: a map is followed by two sizes and two strides.
-    """
-    gl.inline_asm_elementwise(
-        "{ .reg .b64 map; mov.b64 map, persistent_gemm_param_0; cvta.param.u64 map, map; prefetch.tensormap [map];"
-        " mov.b64 map, persistent_gemm_param_5; cvta.param.u64 map, map; prefetch.tensormap [map]; } // $0",
-        "=r",
-        [],
-        gl.int32,
-        False,
-        1,
-    )
 
 
 @gluon.jit(do_not_specialize=["call", "schedule"])
@@ -162,8 +128,6 @@ def persistent_gemm(
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> None:
-    if not SHAPE.mode & 8:
-        _prefetch_descriptors()
     ring = make_ring(left, right, _staged_scales(FORMAT, SHAPE, True), _staged_scales(FORMAT, SHAPE, False), SHAPE)
     if SHAPE.warpgroups == 1:
         gl.warp_specialize(
@@ -171,10 +135,9 @@ def persistent_gemm(
                 (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 0, FORMAT, SHAPE)),
                 (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
                 (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
-                (_meet, (SHAPE,)),
             ],
-            [1, 1, 2],
-            [LOADER_REGISTERS, LOADER_REGISTERS, LOADER_REGISTERS],
+            [1, 1],
+            [LOADER_REGISTERS, LOADER_REGISTERS],
         )
     elif SHAPE.warpgroups == 2:
         gl.warp_specialize(
@@ -183,10 +146,9 @@ def persistent_gemm(
                 (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 1, FORMAT, SHAPE)),
                 (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
                 (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
-                (_meet, (SHAPE,)),
             ],
-            [4, 1, 1, 2],
-            [_multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS, LOADER_REGISTERS],
+            [4, 1, 1],
+            [_multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS],
         )
     else:
         gl.warp_specialize(
@@ -196,14 +158,7 @@ def persistent_gemm(
                 (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 2, FORMAT, SHAPE)),
                 (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
                 (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
-                (_meet, (SHAPE,)),
             ],
-            [4, 4, 1, 1, 2],
-            [
-                _multiplier_registers(SHAPE),
-                _multiplier_registers(SHAPE),
-                LOADER_REGISTERS,
-                LOADER_REGISTERS,
-                LOADER_REGISTERS,
-            ],
+            [4, 4, 1, 1],
+            [_multiplier_registers(SHAPE), _multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS],
         )

@@ -3,20 +3,20 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from tilemark.kernels.gemm.arguments import PITCH_BYTES, Call, Side, call_of, format_of
-from tilemark.kernels.gemm.hopper.activations import unpack_a
 from tilemark.kernels.gemm.hopper.kernel import persistent_gemm, registers_at_launch
 from tilemark.kernels.gemm.hopper.output import PIECE
 from tilemark.kernels.gemm.hopper.pipeline import SLAB, Shape
+from tilemark.kernels.gemm.hopper.right_operand import unpack_right
 from tilemark.kernels.gemm.hopper.schedule import Schedule
 from tilemark.kernels.gemm.launch_order import overlapping
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.gemm.recipes import ceil_div
+from tilemark.kernels.runtime.bridge import Pointer
 from tilemark.kernels.runtime.device import Device
 
 
@@ -52,9 +52,11 @@ def steps_along_k(problem: AnyProblem) -> int:
 
 
 def steps_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, grid: Grid) -> tuple[Step, ...]:
-    """The product's launch, after one that unpacks A if the recipe is microscaled."""
+    """The product's launch, after one that unpacks its right operand if the recipe is microscaled."""
     per_byte, k_bytes = problem.recipe.values_per_byte, problem.a.data.shape[-1] * problem.a.data.dtype.itemsize
-    before, unpacked = unpack_a(problem, device, workspace) if problem.recipe.a.swizzled else ((), None)
+    before, unpacked = (
+        unpack_right(problem, device, workspace, shape.transposed) if problem.recipe.a.swizzled else ((), None)
+    )
 
     def addresses(moved: AnyProblem) -> dict[str, Any]:
         call = call_of(moved)
@@ -62,7 +64,7 @@ def steps_with(problem: AnyProblem, device: Device, workspace: Workspace, shape:
         if unpacked is None:
             right_descriptor = _descriptor(right, call.groups, k_bytes, shape.width, 128)
         else:
-            left = left._replace(data=moved.b.data.pointer(np.uint32))
+            left = left._replace(data=Pointer(left.data.address, gl.uint32))
             right = right._replace(data=unpacked.pointer(), pitch=2 * unpacked.shape[1] // PITCH_BYTES)
             right_descriptor = _descriptor(right, 1, 2 * unpacked.shape[1], shape.width, 256)
         left_descriptor = _descriptor(left, call.groups, k_bytes, SLAB.value, 128 // per_byte)
@@ -76,7 +78,6 @@ def steps_with(problem: AnyProblem, device: Device, workspace: Workspace, shape:
         grid.blocks,
         problem,
         addresses,
-        shape.team,
         sums=workspace.partial_sums(slots * shape.m * shape.n, grid.shared_tiles * shape.warpgroups),
         schedule=Schedule(steps_along_k(problem), grid.shared_tiles, grid.sharers),
         FORMAT=format_of(problem),

@@ -6,7 +6,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
 
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, advance, release
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, advance
 from tilemark.kernels.gemm.unpack import shortfall, unpack_words
 
 
@@ -23,8 +23,21 @@ def _previous(position: gl.tuple, SHAPE: gl.constexpr) -> gl.tensor:
 
 @gluon.jit
 def _pinned(value: gl.tensor) -> Any:
-    """Keep the arithmetic that makes a value from sinking below the next multiplication, whose registers it reads."""
+    """Keep the compiler from putting off the arithmetic that makes a value."""
     return gl.inline_asm_elementwise("", "=f,0", [value], gl.float32, False, 1)
+
+
+@gluon.constexpr_function
+def _baton_instruction(verb: str, group: int, shape: Any) -> str:
+    """Triton's own barriers count up from 0, so these count down from the last of the sixteen."""
+    return f"bar.{verb} {15 - group % shape.warpgroups}, 256; // $0"
+
+
+@gluon.jit
+def baton(VERB: gl.constexpr, GROUP: gl.constexpr, SHAPE: gl.constexpr) -> None:
+    """Take (sync) or hand over (arrive) a warpgroup's turn on the tensor cores."""
+    if SHAPE.take_turns:
+        gl.inline_asm_elementwise(_baton_instruction(VERB, GROUP, SHAPE), "=r", [], gl.int32, False, 1)
 
 
 @gluon.jit
@@ -37,109 +50,54 @@ def _promoting(
     SCALED: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> Any:
-    """Move each step's sum from the tensor core, which keeps 14 bits of an FP8 sum, into fp32."""
-    layout: gl.constexpr = totals[0].type.layout
-    # Beside the largest tile's sums there is no room for a whole row of scales: they are read as they are used.
-    late: gl.constexpr = SHAPE.slabs * ring.right.scales.shape[1] >= 256
-    partial = totals[0]
-    for _ in range(steps):
-        stage = position[0]
-        mbarrier.wait(ring.full.index(stage), position[1])
-        right = ring.right.data.index(stage).permute((1, 0))
-        updated: gl.tuple = ()
-        for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
-            slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
-            pending = warpgroup_mma(ring.left.data.index(slot), right, partial, use_acc=False, is_async=True)
-            if SCALED:
-                left_scale = ring.left.scales.index(slot).load(gl.SliceLayout(1, layout))[:, None]
-                if not late:
-                    right_scale = ring.right.scales.index(stage).load(gl.SliceLayout(0, layout))[None, :]
-            partial = warpgroup_mma_wait(0, [pending])
-            if late:
-                right_scale = ring.right.scales.index(stage).load(gl.SliceLayout(0, layout))[None, :]
-            elif slab == SHAPE.slabs - 1:
-                release(ring, stage, steps > 0, SHAPE)
-            if not SCALED:
-                total = totals[slab] + partial
-            elif left_scale.numel == 1 or right_scale.numel == 1:
-                total = gl.fma(partial, left_scale * right_scale, totals[slab])
-            else:
-                total = gl.fma(partial * left_scale, right_scale, totals[slab])
-            updated += (_pinned(total),)
-        if late:
-            release(ring, stage, steps > 0, SHAPE)
-        totals = updated
-        position = advance(position, SHAPE.stages)
-    return totals, position
-
-
-@gluon.constexpr_function
-def _baton_instruction(verb: str, group: int, shape: Any) -> str:
-    """Triton's own barriers count up from 0, so these count down from the last of the sixteen."""
-    return f"bar.{verb} {15 - group % shape.warpgroups}, 256; // $0"
-
-
-@gluon.jit
-def _baton(VERB: gl.constexpr, GROUP: gl.constexpr, SHAPE: gl.constexpr) -> None:
-    """Take (sync) or hand over (arrive) a warpgroup's turn on the tensor cores."""
-    if SHAPE.warpgroups > 1 and SHAPE.mode & 2:
-        gl.inline_asm_elementwise(_baton_instruction(VERB, GROUP, SHAPE), "=r", [], gl.int32, False, 1)
-
-
-@gluon.jit
-def _promoting2(
-    ring: Ring,
-    position: gl.tuple,
-    steps: gl.tensor,
-    totals: gl.tuple,
-    GROUP: gl.constexpr,
-    SCALED: gl.constexpr,
-    SHAPE: gl.constexpr,
-) -> Any:
     """Move each step's sum from the tensor core, which keeps 14 bits of an FP8 sum, into fp32.
 
-    Barriers and scales are seen to while a multiplication runs, so that only the promotion lies between two of them.
+    Barriers and the products of scales are seen to while a multiplication runs, so that one addition an element is all
+    that lies between two of them.
     """
-    layout: gl.constexpr = totals[0].type.layout
-    # Beside the largest tile's sums there is no room for a whole row of scales: they are read as they are used.
-    late: gl.constexpr = SHAPE.slabs * ring.right.scales.shape[1] >= 256 or (
-        SHAPE.warpgroups == 3 and ring.right.scales.shape[1] >= 128
-    )
+    down: gl.constexpr = gl.SliceLayout(1, totals[0].type.layout)
+    across: gl.constexpr = gl.SliceLayout(0, totals[0].type.layout)
+    # Beside the sums of the largest tiles there is no room for a row of scales, which is then read as it is used.
+    cramped: gl.constexpr = ring.right.scales.shape[1] == 128 and SHAPE.height > 128
     partial = totals[0]
     mbarrier.wait(ring.full.index(position[0]), position[1], pred=steps > 0)
-    if SHAPE.warpgroups - 1 == GROUP:
-        _baton("arrive", 0, SHAPE)
     for step in range(steps):
         stage, following = position[0], advance(position, SHAPE.stages)
+        first_slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs
+        left_scales: gl.tuple = ()
+        if SCALED:
+            for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+                left_scales += (ring.left.scales.index(first_slot + slab).load(down)[:, None],)
+            if not cramped:
+                right_scale = ring.right.scales.index(stage).load(across)[None, :]
         right = ring.right.data.index(stage).permute((1, 0))
         updated: gl.tuple = ()
         for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
-            slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
-            _baton("sync", GROUP, SHAPE)
-            pending = warpgroup_mma(ring.left.data.index(slot), right, partial, use_acc=False, is_async=True)
-            _baton("arrive", GROUP + 1, SHAPE)
+            baton("sync", GROUP, SHAPE)
+            pending = warpgroup_mma(
+                ring.left.data.index(first_slot + slab), right, partial, use_acc=False, is_async=True
+            )
+            baton("arrive", GROUP + 1, SHAPE)
             if slab == 0:
-                release(ring, _previous(position, SHAPE), step > 0, SHAPE)
+                mbarrier.arrive(ring.empty.index(_previous(position, SHAPE)), pred=step > 0)
             if slab == SHAPE.slabs - 1:
                 mbarrier.wait(ring.full.index(following[0]), following[1], pred=step + 1 < steps)
-            if SCALED:
-                left_scale = ring.left.scales.index(slot).load(gl.SliceLayout(1, layout))[:, None]
-                if not late:
-                    right_scale = ring.right.scales.index(stage).load(gl.SliceLayout(0, layout))[None, :]
+            elif SCALED:
+                # This has passed already. Its loop keeps the assembler from stalling the multiplication on the scales.
+                mbarrier.wait(ring.full.index(stage), position[1])
+            if SCALED and not cramped:
+                factor = _pinned(left_scales[slab] * right_scale)
             partial = warpgroup_mma_wait(0, [pending])
-            if late:
-                right_scale = ring.right.scales.index(stage).load(gl.SliceLayout(0, layout))[None, :]
             if not SCALED:
                 total = totals[slab] + partial
-            elif left_scale.numel == 1 or right_scale.numel == 1:
-                total = gl.fma(partial, left_scale * right_scale, totals[slab])
+            elif cramped:
+                right_scale = ring.right.scales.index(stage).load(across)[None, :]
+                total = gl.fma(partial * left_scales[slab], right_scale, totals[slab])
             else:
-                total = gl.fma(partial * left_scale, right_scale, totals[slab])
+                total = gl.fma(partial, factor, totals[slab])
             updated += (_pinned(total),)
         totals, position = updated, following
-    if GROUP == 0:
-        _baton("sync", 0, SHAPE)
-    release(ring, _previous(position, SHAPE), steps > 0, SHAPE)
+    mbarrier.arrive(ring.empty.index(_previous(position, SHAPE)), pred=steps > 0)
     return totals, position
 
 
@@ -166,10 +124,10 @@ def _chained(
             left = ring.left.data.index((stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab)
             pending += (warpgroup_mma(left, right, totals[slab], is_async=True),)
         totals = _settle(pending, SHAPE.slabs)
-        release(ring, _previous(position, SHAPE), step > 0, SHAPE)
+        mbarrier.arrive(ring.empty.index(_previous(position, SHAPE)), pred=step > 0)
         position = advance(position, SHAPE.stages)
     totals = _settle(totals, 0)
-    release(ring, _previous(position, SHAPE), steps > 0, SHAPE)
+    mbarrier.arrive(ring.empty.index(_previous(position, SHAPE)), pred=steps > 0)
     return totals, position
 
 
@@ -183,7 +141,7 @@ def _quads_layout(run: int) -> Any:
 
 @gluon.jit
 def _unpacked_slab(ring: Ring, slot: gl.tensor, units_left: gl.tensor, FORMAT: gl.constexpr) -> Any:
-    """A slab of microscaled B in 16 bits. Each thread decodes 32 values of a row; `units_left` counts 16 of them."""
+    """A microscaled slab in 16 bits. Each thread decodes 32 values of a row; `units_left` counts 16 of them."""
     run: gl.constexpr = ring.left.data.shape[2] // 4
     words = ring.left.data.index(slot).load(_quads_layout(run)).reshape(4, 16, 4 * run)
     codes = ring.left.scales._reinterpret(
@@ -223,9 +181,11 @@ def _unpacking(
             left = gl.convert_layout(
                 _unpacked_slab(ring, slot, units_left - 8 * step, FORMAT), layout, assert_trivial=True
             )
+            baton("sync", GROUP, SHAPE)
             pending += (warpgroup_mma(left, right, totals[slab], is_async=True),)
+            baton("arrive", GROUP + 1, SHAPE)
         totals = _settle(pending, 0)
-        release(ring, stage, steps > 0, SHAPE)
+        mbarrier.arrive(ring.empty.index(stage))
         position = advance(position, SHAPE.stages)
     restored: gl.tuple = ()
     for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
@@ -252,8 +212,6 @@ def accumulate(
         result = _unpacking(ring, position, last - first, k_units - 8 * first, totals, GROUP, FORMAT, SHAPE)
     elif FORMAT.fast_accum or not ring.right.data.dtype.is_fp8():
         result = _chained(ring, position, last - first, totals, GROUP, SHAPE)
-    elif SHAPE.mode & 1:
-        result = _promoting2(ring, position, last - first, totals, GROUP, FORMAT.a.k != 0, SHAPE)
     else:
         result = _promoting(ring, position, last - first, totals, GROUP, FORMAT.a.k != 0, SHAPE)
     return result

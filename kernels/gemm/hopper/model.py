@@ -1,47 +1,89 @@
-"""Choose the persistent kernel's shape and grid."""
+"""A model of the persistent kernel's run time, which chooses its shape and grid."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
-from tilemark.kernels.gemm.arguments import most_tiles
+from tilemark.kernels.gemm.estimates import memory_us, overlapped
+from tilemark.kernels.gemm.hopper.candidates import grids, is_chained, scales_by_row, shapes, stage_bytes
 from tilemark.kernels.gemm.hopper.launch import Grid, steps_along_k
 from tilemark.kernels.gemm.hopper.pipeline import Shape
-from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Split, typical_sizes
-from tilemark.kernels.runtime.device import Device
-
-# Of an SM's shared memory, the driver keeps 1 KiB for each resident block.
-_SHARED_BYTES = 228 * 1024
-_MOST_STAGES = 10
+from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, typical_sizes
+from tilemark.kernels.gemm.recipes import ceil_div
 
 
-def fitted(shape: Shape, problem: AnyProblem) -> Shape:
-    """The shape with as many stages as shared memory holds, and without outboxes where TMA cannot store."""
-    recipe, out_bytes = problem.recipe, problem.out.dtype.itemsize
-    ragged_columns = isinstance(problem, GroupedProblem) and problem.split is not Split.M
-    outboxes = shape.outboxes if out_bytes == 2 and not ragged_columns else 0
-    if recipe.a.swizzled:
-        stage = shape.height * (128 // recipe.values_per_byte + 128 // recipe.b.type.k) + shape.width * 256
+@dataclass(frozen=True)
+class Costs:
+    """Nanoseconds. A column is one row of the right operand against one slab, for one step."""
+
+    launch: float = 1470
+    # A block that fills its SM cannot set itself up while the previous kernel runs.
+    launch_alone: float = 678
+    unpack_launch: float = 2220
+    unpack_kibibyte: float = 0.576
+    multiply_slab: float = 46.4
+    multiply_column: float = 0.972
+    multiply_16_bit_column: float = 2.04
+    promote_column: float = 0.0788
+    scale_column: float = 1.72
+    unpack_slab: float = 174
+    unpack_beside_multiply: float = 3.93
+    slab_latency: float = 34
+    load_latency: float = 927
+    load_kibibyte: float = 6.14
+    cache_kibibyte: float = 0.0798
+    tile: float = 315
+    store_column: float = 1.5
+    post_column: float = 2.72
+    join: float = 940
+    join_part: float = 7.35
+    join_column: float = 3.69
+
+
+COSTS = Costs()
+
+
+def _step_ns(shape: Shape, problem: AnyProblem, blocks_per_sm: int, costs: Costs) -> float:
+    """A step is held up by one warpgroup's chain of work, by the SM's tensor cores, or by its loads."""
+    if problem.recipe.a.swizzled:
+        multiply = costs.multiply_slab + shape.width * costs.multiply_16_bit_column + costs.unpack_beside_multiply
+        arithmetic = costs.unpack_slab
     else:
-        stage = (shape.height + shape.width) * (132 if recipe.a.block_k else 128)
-    pieces = shape.warpgroups * (max(1, outboxes) * 64 * min(64, shape.width) * out_bytes + 512)
-    room = (
-        _SHARED_BYTES // shape.resident - 1024 - pieces - 256 - shape.paired * 64 * (128 // recipe.values_per_byte + 8)
+        multiply = costs.multiply_slab + shape.width * costs.multiply_column
+        per_column = costs.promote_column + scales_by_row(shape, problem)[1] * costs.scale_column
+        arithmetic = 0 if is_chained(problem) else shape.width * per_column
+    return overlapped(
+        shape.slabs * (multiply + arithmetic + costs.slab_latency),
+        blocks_per_sm * shape.warpgroups * shape.slabs * multiply,
+        blocks_per_sm * shape.warpgroups * shape.slabs * arithmetic,
+        blocks_per_sm * stage_bytes(shape, problem) / 1024 * costs.load_kibibyte,
+        costs.load_latency / (shape.stages - 1),
     )
-    return replace(shape, stages=min(_MOST_STAGES, room // stage), outboxes=outboxes)
 
 
-def choose(problem: AnyProblem, device: Device) -> tuple[Shape, Grid]:
-    m = typical_sizes(problem)[0]
-    if m <= 16:
-        shape = Shape(1, 1, 16, 0, True, 2, 0, 1)
-    elif problem.recipe.a.swizzled:
-        shape = Shape(2, 1, 64, 0, True, 1) if m <= 64 else Shape(2, 2, 128, 0, True, 1, 2)
-    else:
-        shape = (
-            Shape(1, 1, 64, 0, False, 2, 0, 1)
-            if m <= 128
-            else Shape(2, 2, 128, 0, problem.recipe.name == "block_128x128_1x128", 1, 4, 3)
-        )
-    tiles = most_tiles(problem, shape.m, shape.n)
-    splits = 1 if isinstance(problem, GroupedProblem) else min(device.sm_count // tiles, steps_along_k(problem) // 2, 6)
-    grid = Grid(tiles * splits, tiles, tiles * splits) if splits > 1 else Grid(min(device.sm_count, tiles))
-    return fitted(shape, problem), grid
+def estimate_us(shape: Shape, grid: Grid, problem: AnyProblem, sm_count: int, costs: Costs = COSTS) -> float:
+    (m, n, _), steps = typical_sizes(problem), steps_along_k(problem)
+    tiles = ceil_div(m, shape.m) * ceil_div(n, shape.n) * (problem.groups if isinstance(problem, GroupedProblem) else 1)
+    blocks_per_sm, columns = (
+        ceil_div(min(grid.blocks, max(tiles, grid.sharers)), sm_count),
+        shape.width * shape.height / 64,
+    )
+    turns = ceil_div(tiles - grid.shared_tiles, grid.blocks)
+    own_steps = turns * steps + ceil_div(grid.shared_tiles * steps, grid.sharers)
+    per_tile = costs.tile + columns * (costs.post_column if shape.outboxes else costs.store_column)
+    work = own_steps * _step_ns(shape, problem, blocks_per_sm, costs) + max(0, turns - 1) * per_tile
+    cache = tiles * steps * stage_bytes(shape, problem) / 1024 * costs.cache_kibibyte * 132 / sm_count
+    total = costs.launch + overlapped(work, cache, 1000 * memory_us(problem)) + per_tile
+    total += costs.launch_alone * (blocks_per_sm == shape.resident)
+    if grid.shared_tiles:
+        parts = ceil_div(grid.sharers, grid.shared_tiles)
+        joins = 1 if grid.sharers % grid.shared_tiles == 0 else 2
+        total += joins * costs.join + parts * costs.join_part + (parts + joins) * columns * costs.join_column
+    if problem.recipe.a.swizzled:
+        rows = problem.m if shape.transposed else problem.n
+        total += costs.unpack_launch + rows * problem.k * 2.5 / 1024 * costs.unpack_kibibyte
+    return total / 1000
+
+
+def choose(problem: AnyProblem, sm_count: int) -> tuple[float, Shape, Grid]:
+    """The least estimate, and the shape and grid that have it."""
+    options = [(shape, grid) for shape in shapes(problem) for grid in grids(shape, problem, sm_count)]
+    return min(((estimate_us(*option, problem, sm_count), *option) for option in options), key=lambda x: x[0])

@@ -17,12 +17,9 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 
 from tilemark.kernels.gemm.arguments import Side
-from tilemark.kernels.gemm.hopper.pairing import arrive_at_partner, copy_to_both
 from tilemark.kernels.gemm.scales import scale_address
 
 SLAB = gl.constexpr(64)
-# In a paired ring the barriers follow the left operand's boxes: room for this many full ones, then the empty ones.
-_BARRIERS = gl.constexpr(16)
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class Shape:
 
     A is on the left unless the tile is `transposed`. `resident` blocks fit one SM. Each warpgroup has
     `outboxes` buffers from which TMA stores its output in the background; with none it stores from registers.
-    `paired` blocks share the left operand and a tile, of which each takes `width` rows of the right operand.
+    Warpgroups that `take_turns` use the tensor cores in a fixed order, so that they do not all leave them idle at once.
     """
 
     warpgroups: int
@@ -41,24 +38,19 @@ class Shape:
     transposed: bool
     resident: int = 1
     outboxes: int = 0
-    mode: int = 0
-    paired: bool = False
+    take_turns: bool = False
 
     @property
     def height(self) -> int:
         return 64 * self.warpgroups * self.slabs
 
     @property
-    def team(self) -> int:
-        return 2 if self.paired else 1
-
-    @property
     def m(self) -> int:
-        return self.team * self.width if self.transposed else self.height
+        return self.width if self.transposed else self.height
 
     @property
     def n(self) -> int:
-        return self.height if self.transposed else self.team * self.width
+        return self.height if self.transposed else self.width
 
 
 class Buffers(NamedTuple):
@@ -102,20 +94,16 @@ def make_ring(
     RIGHT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> Any:
-    boxes: gl.constexpr = SHAPE.stages * SHAPE.warpgroups * SHAPE.slabs
-    tall = _buffers(left, boxes + SHAPE.team - 1, LEFT)
-    if SHAPE.paired:
-        both = tall.data.index(boxes)._reinterpret(gl.int64, [2, _BARRIERS], mbarrier.MBarrierLayout())
-        full = both.index(0)._reinterpret(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout())
-        empty = both.index(1)._reinterpret(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout())
-    else:
-        full = gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout())
-        empty = gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout())
-    ring = Ring(tall, _buffers(right, SHAPE.stages, RIGHT), full, empty)
+    ring = Ring(
+        _buffers(left, SHAPE.stages * SHAPE.warpgroups * SHAPE.slabs, LEFT),
+        _buffers(right, SHAPE.stages, RIGHT),
+        gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout()),
+        gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout()),
+    )
     for stage in gl.static_range(gl.constexpr(SHAPE.stages)):
         # Each loading warp arrives once for its bulk copies, and each of its threads once for the scales.
         mbarrier.init(ring.full.index(stage), (33 if LEFT.k else 1) + (33 if RIGHT.k else 1))
-        mbarrier.init(ring.empty.index(stage), SHAPE.team * SHAPE.warpgroups)
+        mbarrier.init(ring.empty.index(stage), SHAPE.warpgroups)
     fence_async_shared()
     return ring
 
@@ -125,20 +113,6 @@ def advance(position: gl.tuple, STAGES: gl.constexpr) -> Any:
     """A position is a stage and the parity of the lap."""
     wraps = position[0] == STAGES - 1
     return gl.where(wraps, 0, position[0] + 1), position[1] ^ wraps.to(gl.int32)
-
-
-@gluon.constexpr_function
-def _box_offset(data: Any, box: Any) -> Any:
-    return box * data.shape[1] * data.shape[2] * data.element_ty.primitive_bitwidth // 8
-
-
-@gluon.jit
-def release(ring: Ring, stage: gl.tensor, wanted: gl.tensor, SHAPE: gl.constexpr) -> None:
-    """Tell the loading warps, if `wanted`, that all of this warpgroup has read a stage."""
-    mbarrier.arrive(ring.empty.index(stage), pred=wanted)
-    if SHAPE.paired:
-        barriers: gl.constexpr = _box_offset(ring.left.data.type, ring.left.data.shape[0] - 1)
-        arrive_at_partner(barriers + 8 * (_BARRIERS + stage), wanted)
 
 
 @gluon.jit
@@ -168,7 +142,6 @@ def fill(
     first: gl.tensor,
     last: gl.tensor,
     BLOCKS: gl.constexpr,
-    SHARED: gl.constexpr,
 ) -> Any:
     """Load one operand of a tile from step `first` to step `last`. Return the next position."""
     boxes: gl.constexpr = buffers.data.shape[0] // ring.full.shape[0]
@@ -178,30 +151,12 @@ def fill(
         full = ring.full.index(stage)
         mbarrier.wait(ring.empty.index(stage), position[1] ^ 1)
         mbarrier.expect(full, boxes * descriptor.block_type.nbytes)
-        row, k = side.origin + first_row, step * descriptor.block_shape[1]
-        if SHARED:
-            size: gl.constexpr = descriptor.block_type.nbytes
-            for box in gl.static_range(0, boxes, 2):
-                mine = box + gl.program_id(0) % 2
-                copy_to_both(
-                    (stage * boxes + mine) * size, (buffers.data.shape[0] - 1) * size + 8 * stage, row + mine * rows, k
-                )
-        else:
-            for box in gl.static_range(boxes):
-                tma.async_copy_global_to_shared(
-                    descriptor, [row + box * rows, k], full, buffers.data.index(stage * boxes + box)
-                )
+        for box in gl.static_range(boxes):
+            place = [side.origin + first_row + box * rows, step * descriptor.block_shape[1]]
+            tma.async_copy_global_to_shared(descriptor, place, full, buffers.data.index(stage * boxes + box))
         if BLOCKS.k:
             for box in gl.static_range(boxes):
                 _copy_scales(buffers.scales.index(stage * boxes + box), side, first_row + box * rows, step, BLOCKS)
             async_copy.mbarrier_arrive(full, increment_count=False)
         position = advance(position, ring.full.shape[0])
     return position
-
-
-@gluon.jit
-def drain(ring: Ring, position: gl.tuple) -> None:
-    """Wait until every stage has been released: a block must not exit while its partner may still arrive here."""
-    for _ in range(ring.full.shape[0]):
-        mbarrier.wait(ring.empty.index(position[0]), position[1] ^ 1)
-        position = advance(position, ring.full.shape[0])

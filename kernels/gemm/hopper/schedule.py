@@ -1,14 +1,13 @@
 """Which tiles, and which parts of their K, each block of the persistent kernel computes.
 
 The last `shared_tiles` tiles would leave SMs idle if each went to one block. Their steps along K are laid end to end
-and cut evenly among the first `sharers` blocks, which do that work first. The other tiles are dealt out whole.
-A team of two paired blocks counts as one block here, and shares no tile with another team.
+and cut evenly among the first `sharers` blocks, which do that work last. The other tiles are dealt out whole.
 """
 
 from typing import Any, NamedTuple
 
-from triton.experimental import gluon
-from triton.experimental.gluon import language as gl
+import triton
+import triton.language as tl
 
 
 class Schedule(NamedTuple):
@@ -20,40 +19,40 @@ class Schedule(NamedTuple):
 
 
 class Share(NamedTuple):
-    """One block's work: shared steps `start` to `end`, which touch `parts` tiles, and `turns` pieces of work in all."""
+    """One block's work: shared steps `start` to `end`, after `whole_turns` whole tiles, in `turns` pieces in all."""
 
     start: Any
     end: Any
-    parts: Any
+    whole_turns: Any
     turns: Any
     whole_tiles: Any
 
 
-@gluon.jit
-def share_of_block(schedule: Schedule, tiles: gl.tensor, TEAM: gl.constexpr) -> Any:
-    block = gl.program_id(0) // TEAM
+@triton.jit
+def share_of_block(schedule: Schedule, tiles: tl.tensor) -> Any:
+    block = tl.program_id(0)
     shared_steps = schedule.shared_tiles * schedule.steps
-    start = gl.minimum(block, schedule.sharers) * shared_steps // schedule.sharers
-    end = gl.minimum(block + 1, schedule.sharers) * shared_steps // schedule.sharers
-    parts = gl.where(start < end, (end - 1) // schedule.steps - start // schedule.steps + 1, 0)
+    start = tl.minimum(block, schedule.sharers) * shared_steps // schedule.sharers
+    end = tl.minimum(block + 1, schedule.sharers) * shared_steps // schedule.sharers
+    parts = tl.where(start < end, (end - 1) // schedule.steps - start // schedule.steps + 1, 0)
     whole_tiles = tiles - schedule.shared_tiles
-    return Share(start, end, parts, parts + gl.cdiv(whole_tiles - block, (gl.num_programs(0) // TEAM)), whole_tiles)
+    whole_turns = tl.cdiv(whole_tiles - block, tl.num_programs(0))
+    return Share(start, end, whole_turns, whole_turns + parts, whole_tiles)
 
 
-@gluon.jit
-def work_of_turn(schedule: Schedule, share: Share, turn: gl.tensor, TEAM: gl.constexpr) -> Any:
+@triton.jit
+def work_of_turn(schedule: Schedule, share: Share, turn: tl.tensor) -> Any:
     """A tile's index, and the first and last step of it to compute."""
-    shared = share.start // schedule.steps + turn
-    first = gl.maximum(share.start - shared * schedule.steps, 0)
-    last = gl.minimum(share.end - shared * schedule.steps, schedule.steps)
-    whole = gl.program_id(0) // TEAM + (turn - share.parts) * (gl.num_programs(0) // TEAM)
-    is_shared = turn < share.parts
-    index = gl.where(is_shared, share.whole_tiles + shared, whole)
-    return index, gl.where(is_shared, first, 0), gl.where(is_shared, last, schedule.steps)
+    shared = share.start // schedule.steps + turn - share.whole_turns
+    first = tl.maximum(share.start - shared * schedule.steps, 0)
+    last = tl.minimum(share.end - shared * schedule.steps, schedule.steps)
+    is_shared = turn >= share.whole_turns
+    index = tl.where(is_shared, share.whole_tiles + shared, tl.program_id(0) + turn * tl.num_programs(0))
+    return index, tl.where(is_shared, first, 0), tl.where(is_shared, last, schedule.steps)
 
 
-@gluon.jit
-def sharers_of_tile(schedule: Schedule, shared: gl.tensor) -> Any:
+@triton.jit
+def sharers_of_tile(schedule: Schedule, shared: tl.tensor) -> Any:
     """The first block that works on the `shared`-th shared tile, and how many do."""
     shared_steps = schedule.shared_tiles * schedule.steps
     first = ((shared * schedule.steps + 1) * schedule.sharers - 1) // shared_steps

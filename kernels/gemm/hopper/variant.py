@@ -24,4 +24,4 @@ def unmet(problem: AnyProblem, device: Device) -> str | None:
 
 
 def prepare(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
-    return Plan("persistent", steps_with(problem, device, workspace, *choose(problem, device)))
+    return Plan("persistent", steps_with(problem, device, workspace, *choose(problem, device.sm_count)[1:]))

@@ -1,7 +1,7 @@
 """Load and launch compiled kernels. Triton's process-wide driver, which belongs to torch's users, is left alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -11,9 +11,6 @@ from triton.runtime.build import compile_module_from_src
 from tilemark.kernels.errors import CudaError
 from tilemark.kernels.runtime.bridge.arguments import Pointer, map_leaves
 from tilemark.kernels.runtime.bridge.compiler import Binary
-
-# Where a binary's warps, blocks to a cluster and shared memory are among its settings.
-_METADATA = 5
 
 
 @dataclass(frozen=True)
@@ -106,15 +103,6 @@ class GpuLaunch:
     def with_arguments(self, **arguments: Any) -> "GpuLaunch":
         lowered = {name: self._loaded.lower(name, value) for name, value in arguments.items()}
         return GpuLaunch(self._loaded, self._grid, self._arguments | lowered, self._current_stream)
-
-    def in_clusters(self, blocks: int) -> "GpuLaunch":
-        """Launch a cluster of `blocks` blocks for each one of the grid's first axis. The kernel is not told."""
-        settings = self._loaded.settings
-        warps, _, shared_bytes = settings[_METADATA]
-        loaded = replace(
-            self._loaded, settings=(*settings[:_METADATA], (warps, blocks, shared_bytes), *settings[_METADATA + 1 :])
-        )
-        return GpuLaunch(loaded, self._grid, self._arguments, self._current_stream)
 
 
 def load(

@@ -195,3 +195,7 @@ def described(name, m, n, k, groups=0):
     if groups:
         arguments["offs"] = describe(np.empty(groups, np.int32))._replace(address=4096)
     return arguments
+
+
+def problem_of(name, m, n=4096, k=4096, groups=0, **options):
+    return (grouped_problem if groups else dense_problem)(**described(name, m, n, k, groups), **options)

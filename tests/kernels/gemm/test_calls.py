@@ -140,3 +140,20 @@ def test_torch_agrees_on_the_same_grouped_tensors(device, split):
         for call in (scaled_grouped_mm, functional.scaled_grouped_mm)
     )
     assert_close(as_array(ours), as_array(theirs), 1e-3)
+
+
+@only_on_gpu
+def test_a_first_call_on_a_stream_can_be_captured_by_torch(device):
+    torch = pytest.importorskip("torch")
+    product, rowwise = dense("rowwise", 24, 64, 4096, integers=True), ScalingType.RowWise
+    a, b, scale_a, scale_b = (
+        as_tensor(torch, x) for x in (product.a.data, product.b.data, product.a.scale, product.b.scale)
+    )
+    scaled_mm(a, b, scale_a, rowwise, scale_b, rowwise)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = scaled_mm(a, b, scale_a, rowwise, scale_b, rowwise)
+    for _ in range(2):
+        result.fill_(float("nan"))
+        graph.replay()
+        assert_exact(as_array(result), product.expected.astype(BF16))

@@ -2,17 +2,12 @@
 
 import pytest
 
-from tests.kernels.gemm.products import described
+from tests.kernels.gemm.products import problem_of
 from tilemark.kernels.gemm import RECIPES
-from tilemark.kernels.gemm.validation import dense_problem, grouped_problem
 from tilemark.kernels.gemm.variants import VARIANTS
 from tilemark.kernels.runtime.device import CompileOnly
 
 SHARED_BYTES = {80: 163 * 1024, 90: 227 * 1024, 100: 227 * 1024}
-
-
-def problem_of(name, m, n=4096, k=4096, groups=0):
-    return (grouped_problem if groups else dense_problem)(**described(name, m, n, k, groups))
 
 
 def compiled(variant, capability, problem):
@@ -54,13 +49,6 @@ def test_kernels_use_the_tensor_cores_and_wait_before_they_touch_memory(
     assert any(instruction in binary.ptx for binary in binaries)
     for binary in binaries:
         assert binary.compiled.metadata.launch_pdl == ("griddepcontrol.wait" in binary.ptx) == (capability >= 90)
-
-
-def test_the_persistent_kernel_prefetches_its_two_tensor_maps():
-    (binary,) = compiled("persistent", 90, problem_of("block_1x128_128x128", 16))
-    for index in (0, 5):
-        assert f".b8 persistent_gemm_param_{index}[128]" in binary.ptx
-        assert f"map, persistent_gemm_param_{index};" in binary.ptx
 
 
 @pytest.mark.parametrize(

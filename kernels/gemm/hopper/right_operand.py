@@ -1,7 +1,9 @@
-"""Unpack a microscaled A to 16 bits, for the persistent kernel that unpacks B in registers.
+"""Unpack the shorter operand of a microscaled product to 16 bits, for the kernel that unpacks the other in registers.
 
 Both go through `unpack_words`, so they end up with the same order along K.
 """
+
+from typing import Any
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -42,16 +44,23 @@ def unpack_rows(call: Call, target: gl.tensor, FORMAT: gl.constexpr) -> None:
     gl.store(target + places, values, (row + rows < product.a.rows) & (step + warps < steps))
 
 
-def unpack_a(problem: AnyProblem, device: Device, workspace: Workspace) -> tuple[tuple[Step], Array]:
-    """The launch, and the array that it fills. K is padded with zeros to whole steps."""
+def unpack_right(problem: AnyProblem, device: Device, workspace: Workspace, is_a: bool) -> tuple[tuple[Step], Array]:
+    """The launch that unpacks A, or a dense B, and the array that it fills. K is padded with zeros to whole steps."""
+
+    def addresses(moved: AnyProblem) -> dict[str, Any]:
+        call = call_of(moved)
+        return {"call": call if is_a else call._replace(a=call.b, b=call.a)}
+
     steps = ceil_div(problem.k, 128)
-    target = workspace.array("decoded", (problem.m, 128 * steps), BF16 if problem.recipe.a.type.e8m0 else FP16)
+    bands = most_tiles(problem, ROWS.value, ALL_COLUMNS.value) if is_a else problem.n // ROWS.value
+    dtype = BF16 if problem.recipe.a.type.e8m0 else FP16
+    target = workspace.array("decoded", (problem.m if is_a else problem.n, 128 * steps), dtype)
     step = kernel_step(
         device,
         unpack_rows,
-        most_tiles(problem, ROWS.value, ALL_COLUMNS.value) * ceil_div(steps, WARPS.value),
+        bands * ceil_div(steps, WARPS.value),
         problem,
-        lambda moved: {"call": call_of(moved)},
+        addresses,
         target=target.pointer(),
         FORMAT=format_of(problem),
         num_warps=WARPS.value,

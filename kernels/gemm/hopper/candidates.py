@@ -1,0 +1,111 @@
+"""The shapes and grids with which the persistent kernel could run a problem."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tilemark.kernels.gemm.arguments import most_tiles
+from tilemark.kernels.gemm.hopper.launch import Grid, steps_along_k
+from tilemark.kernels.gemm.hopper.pipeline import Shape
+from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Problem, Split, typical_sizes
+from tilemark.kernels.gemm.recipes import ScalingType
+
+# Of an SM's shared memory, the driver keeps 1 KiB for each resident block.
+_SHARED_BYTES = 228 * 1024
+_MOST_STAGES = 10
+_MOST_SPLITS = 16
+
+# Warpgroups, slabs, width, resident blocks and outboxes. Each leaves its threads the registers that they need.
+_PROMOTING = (
+    (1, 1, 8, 2, 0),
+    (1, 1, 16, 2, 0),
+    (2, 1, 16, 2, 0),
+    (1, 1, 32, 2, 0),
+    (1, 1, 64, 2, 0),
+    (1, 1, 128, 2, 0),
+    (2, 1, 64, 1, 0),
+    (3, 1, 64, 1, 0),
+    (2, 1, 128, 1, 2),
+    (3, 1, 128, 1, 2),
+    (2, 2, 128, 1, 4),
+)
+_CHAINED = (*_PROMOTING, (2, 1, 256, 1, 2))
+_UNPACKING = (
+    (1, 2, 16, 2, 0),
+    (1, 1, 32, 2, 0),
+    (1, 1, 64, 2, 0),
+    (2, 2, 64, 1, 0),
+    (2, 1, 128, 1, 2),
+    (3, 1, 128, 1, 2),
+    (2, 2, 128, 1, 2),
+    (2, 1, 256, 1, 2),
+)
+
+
+def is_chained(problem: AnyProblem) -> bool:
+    """Whether sums stay in the tensor core for all of K, with no decoding."""
+    return problem.fast_accum or problem.a.data.dtype.itemsize == 2
+
+
+def scales_by_row(shape: Shape, problem: AnyProblem) -> tuple[bool, bool]:
+    """Whether the left and the right operand have an fp32 scale for each row in each step."""
+    a, b = (scaling.type is ScalingType.BlockWise1x128 for scaling in (problem.recipe.a, problem.recipe.b))
+    return (b, a) if shape.transposed else (a, b)
+
+
+def stage_bytes(shape: Shape, problem: AnyProblem) -> int:
+    recipe = problem.recipe
+    if recipe.a.swizzled:
+        return shape.height * (128 // recipe.values_per_byte + 128 // recipe.a.type.k) + shape.width * 256
+    return (shape.height + shape.width) * (132 if recipe.a.block_k else 128)
+
+
+def _fitted(shape: Shape, problem: AnyProblem) -> Shape:
+    """The shape with as many stages as shared memory holds, and without outboxes where TMA cannot store."""
+    out_bytes = problem.out.dtype.itemsize
+    is_matrix = isinstance(problem, Problem) or problem.split is Split.M
+    outboxes = shape.outboxes if out_bytes == 2 and is_matrix else 0
+    pieces = shape.warpgroups * (max(1, outboxes) * 64 * min(64, shape.width) * out_bytes + 512)
+    room = _SHARED_BYTES // shape.resident - 1024 - pieces - 256
+    # A promotion that outlasts a multiplication keeps the warpgroups out of step by itself.
+    slow_promotion = scales_by_row(shape, problem)[1] and shape.height * shape.width > 128 * 128
+    take_turns = shape.warpgroups > 1 and shape.width >= 64 and not is_chained(problem) and not slow_promotion
+    stages = min(_MOST_STAGES, room // stage_bytes(shape, problem))
+    return replace(shape, stages=stages, outboxes=outboxes, take_turns=take_turns)
+
+
+def _suits(shape: Shape, problem: AnyProblem) -> bool:
+    m, n, _ = typical_sizes(problem)
+    # Groups may be uneven, so a narrow tile would read some group's weights many times.
+    if shape.m >= 2 * max(m, 8 if isinstance(problem, Problem) else 32) or (shape.width < 32 and shape.m < m):
+        return shape.m == 16 and problem.recipe.a.swizzled and shape.m >= m
+    if problem.recipe.a.swizzled:
+        return shape.transposed or (isinstance(problem, Problem) and m > n)
+    left, right = scales_by_row(shape, problem)
+    if shape.width < 32 or m <= 32:
+        return shape.transposed
+    # A scale for each row is cheapest on the left.
+    return left if left != right else not shape.transposed or shape.warpgroups == 3
+
+
+def shapes(problem: AnyProblem) -> Iterator[Shape]:
+    table = _UNPACKING if problem.recipe.a.swizzled else _CHAINED if is_chained(problem) else _PROMOTING
+    for warpgroups, slabs, width, resident, outboxes in table:
+        for transposed in (True, False):
+            shape = _fitted(Shape(warpgroups, slabs, width, 0, transposed, resident, outboxes), problem)
+            if shape.stages >= 2 and _suits(shape, problem):
+                yield shape
+
+
+def grids(shape: Shape, problem: AnyProblem, sm_count: int) -> Iterator[Grid]:
+    tiles, steps = most_tiles(problem, shape.m, shape.n), steps_along_k(problem)
+    for blocks in range(sm_count, sm_count * shape.resident + 1, sm_count):
+        yield Grid(min(blocks, tiles))
+        rest = tiles % blocks
+        # The schedule counts in 32 bits.
+        if isinstance(problem, GroupedProblem) or rest == 0 or blocks * blocks * steps >= 2**31:
+            continue
+        most = min(blocks // rest, steps // 2, _MOST_SPLITS)
+        for splits in {most, most // 2, min(most, 2)} - {0, 1}:
+            yield Grid(blocks if tiles > blocks else rest * splits, rest, rest * splits)
+        if rest * most < 0.9 * blocks and rest * steps >= 6 * blocks and blocks <= _MOST_SPLITS * rest:
+            yield Grid(blocks, rest, blocks)

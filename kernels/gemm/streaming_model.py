@@ -1,0 +1,99 @@
+"""A model of the streaming kernel's run time, which chooses its shape and how many blocks share a tile."""
+
+from dataclasses import dataclass
+
+from tilemark.kernels.gemm.estimates import memory_us, overlapped
+from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, typical_sizes
+from tilemark.kernels.gemm.recipes import ceil_div
+
+_SM_REGISTERS = 65536
+_MOST_SPLITS = 16
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A block's tile and warps, the bytes of a row in a warp's step, the steps loaded ahead and a thread's registers."""
+
+    m: int
+    n: int
+    warps: int
+    step_bytes: int
+    ahead: int
+    registers: int
+
+    @property
+    def resident(self) -> int:
+        return _SM_REGISTERS // (32 * self.warps * self.registers)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Nanoseconds of one SM. Decoding is by the KiB of either operand."""
+
+    launch: float = 1450
+    decode_fp8: float = 13.5
+    decode_mxfp8: float = 22
+    decode_mxfp4: float = 31.9
+    decode_nvfp4: float = 24.7
+    multiply_mebi: float = 677
+    # The widest tile spills registers.
+    spill_factor: float = 1.17
+    # A scheduler with one warp waits out every dependent instruction.
+    lone_warp_factor: float = 0.0892
+    step_latency: float = 194
+    block_latency: float = 31.7
+    sum_kibi: float = 43.1
+    join: float = 767
+    join_part: float = 98.8
+    memory_factor: float = 1.32
+
+
+COSTS = Costs()
+
+
+def shapes(problem: AnyProblem) -> list[Shape]:
+    m = 8 if typical_sizes(problem)[0] <= 8 else 16
+    if not problem.recipe.a.swizzled:
+        return [Shape(m, 16, 8, 128, 2, 128) if m == 8 else Shape(m, 32, 8, 128, 1, 128)]
+    table = [Shape(m, 32, warps, 64, 1, 128) for warps in (4, 8, 16)]
+    table.append(Shape(m, 64, 4, 64, 1, 168) if problem.recipe.packed else Shape(m, 16, 8, 128, 1, 128))
+    return table + [Shape(32, 32, 4, 64, 1, 168)] * (typical_sizes(problem)[0] > 16)
+
+
+def _tiles_and_turns(shape: Shape, problem: AnyProblem) -> tuple[int, int]:
+    m, n, k = typical_sizes(problem)
+    groups = problem.groups if isinstance(problem, GroupedProblem) else 1
+    turns = ceil_div(k // problem.recipe.values_per_byte, shape.warps * shape.step_bytes)
+    return groups * ceil_div(m, shape.m) * ceil_div(n, shape.n), max(1, turns)
+
+
+def estimate_us(shape: Shape, splits: int, problem: AnyProblem, sm_count: int, costs: Costs = COSTS) -> float:
+    recipe, (tiles, turns) = problem.recipe, _tiles_and_turns(shape, problem)
+    blocks_per_sm, turns = ceil_div(tiles * splits, sm_count), ceil_div(turns, splits)
+    if recipe.packed:
+        decode = costs.decode_mxfp4 if recipe.a.type.e8m0 else costs.decode_nvfp4
+    else:
+        decode = costs.decode_mxfp8 if recipe.a.swizzled else costs.decode_fp8
+    k_bytes, outputs = turns * shape.warps * shape.step_bytes, shape.m * shape.n
+    block = (shape.m + shape.n) * k_bytes / 1024 * decode + shape.warps * outputs / 1024 * costs.sum_kibi
+    block += outputs * k_bytes * recipe.values_per_byte / 2**20 * costs.multiply_mebi
+    block *= costs.spill_factor if shape.n * shape.m > 512 else 1
+    # Each warp waits for its own loads, which only the other resident blocks can hide.
+    alone = (
+        block * (1 + costs.lone_warp_factor * 4 / shape.warps)
+        + ceil_div(turns, shape.ahead) * costs.step_latency
+        + costs.block_latency
+    )
+    work = overlapped(blocks_per_sm * block, ceil_div(blocks_per_sm, shape.resident) * alone)
+    total = costs.launch + overlapped(work, 1000 * memory_us(problem) * costs.memory_factor)
+    return (total + (splits > 1) * (costs.join + splits * costs.join_part)) / 1000
+
+
+def choose(problem: AnyProblem, sm_count: int) -> tuple[float, Shape, int]:
+    """The least estimate, and the shape and the number of splits that have it."""
+    options = []
+    for shape in shapes(problem):
+        tiles, turns = _tiles_and_turns(shape, problem)
+        filling = {min(turns, _MOST_SPLITS, sm_count * blocks // tiles) for blocks in (1, 2, shape.resident)}
+        options += [(shape, splits) for splits in sorted(filling - {0} | {1})]
+    return min(((estimate_us(*option, problem, sm_count), *option) for option in options), key=lambda x: x[0])

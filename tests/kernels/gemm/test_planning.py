@@ -1,0 +1,93 @@
+"""The choices made on the host: shapes, grids, the division of work among blocks, and `auto`'s route."""
+
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.kernels.gemm.products import problem_of
+from tilemark.kernels.gemm import RECIPES, streaming_model
+from tilemark.kernels.gemm.arguments import most_tiles
+from tilemark.kernels.gemm.hopper import model
+from tilemark.kernels.gemm.hopper.launch import steps_along_k
+from tilemark.kernels.gemm.hopper.schedule import Schedule, share_of_block, sharers_of_tile, work_of_turn
+from tilemark.kernels.gemm.problem import Split
+from tilemark.kernels.gemm.recipes import BF16, FP32
+from tilemark.kernels.gemm.routing import choose_route
+from tilemark.kernels.gemm.validation import GROUPED_RECIPES
+from tilemark.kernels.runtime.arrays import pointer
+from tilemark.kernels.runtime.device import CPU, CompileOnly
+
+
+@st.composite
+def problems(draw):
+    name, m = draw(st.sampled_from(list(RECIPES))), draw(st.integers(1, 130) | st.integers(1, 5000))
+    n, k = 16 * draw(st.integers(1, 600)), 32 * draw(st.integers(1, 300))
+    if name in GROUPED_RECIPES[Split.M] and draw(st.booleans()):
+        return problem_of(name, m, n, k, groups=draw(st.integers(1, 9)))
+    return problem_of(name, m, n, k, output_dtype=draw(st.sampled_from([BF16, FP32])))
+
+
+@settings(max_examples=300)
+@given(problems(), st.sampled_from([1, 14, 32, 66, 114, 132]))
+def test_every_problem_gets_a_grid_that_fits_the_sms(problem, sm_count):
+    _, shape, grid = model.choose(problem, sm_count)
+    tiles = most_tiles(problem, shape.m, shape.n)
+    assert 1 <= grid.sharers <= grid.blocks <= sm_count * shape.resident
+    assert grid.shared_tiles <= tiles
+    assert grid.sharers <= max(1, grid.shared_tiles * steps_along_k(problem))
+    assert streaming_model.choose(problem, sm_count)[2] >= 1
+
+
+@triton.jit
+def record_work(visits, slots, schedule, tiles):
+    share = share_of_block(schedule, tiles)
+    for turn in range(share.turns):
+        index, first, last = work_of_turn(schedule, share, turn)
+        steps = tl.arange(0, 16)
+        tl.atomic_add(visits + index * schedule.steps + steps, 1, (first <= steps) & (steps < last))
+        if last - first < schedule.steps:
+            shared = index - share.whole_tiles
+            lowest, count = sharers_of_tile(schedule, shared)
+            slot = slots + 3 * (tl.program_id(0) + shared)
+            tl.atomic_add(slot, 1)
+            tl.store(slot + 1, lowest + shared)
+            tl.store(slot + 2, count)
+
+
+@settings(max_examples=30)
+@given(st.data(), st.integers(1, 7), st.integers(1, 12), st.integers(1, 9))
+def test_blocks_do_each_step_once_and_agree_on_their_slots(data, blocks, tiles, steps):
+    shared = data.draw(st.integers(0, tiles))
+    sharers = data.draw(st.integers(1, max(1, min(blocks, shared * steps))))
+    visits, slots = np.zeros((tiles, steps), np.int32), np.zeros((shared + sharers, 3), np.int32)
+    CPU.bind(record_work, (blocks,), pointer(visits), pointer(slots), Schedule(steps, shared, sharers), tiles)()
+    assert (visits == 1).all()
+    for writers, first, count in slots[slots[:, 0] > 0]:
+        assert writers == 1
+        assert np.flatnonzero((slots[:, 1] == first) & (slots[:, 0] > 0)).tolist() == list(range(first, first + count))
+
+
+@pytest.mark.parametrize(
+    ("capability", "name", "m", "route"),
+    [
+        (90, "block_1x128_128x128", 64, "persistent"),
+        (90, "nvfp4", 1, "streaming"),
+        (90, "nvfp4", 4096, "persistent"),
+        (90, "mxfp4", 4096, "predecoded"),
+        (80, "nvfp4", 4, "streaming"),
+        (80, "nvfp4", 64, "tiled"),
+        (80, "mxfp4", 4096, "predecoded"),
+        (0, "rowwise", 1, "tiled"),
+    ],
+)
+def test_auto_follows_the_recipe_the_rows_and_the_gpu(capability, name, m, route):
+    assert choose_route(problem_of(name, m), CompileOnly(capability=capability)) == route
+
+
+@pytest.mark.parametrize(("refusal", "route"), [(None, "cublaslt"), ("it has no such mode", "predecoded")])
+def test_blackwell_goes_to_cublaslt_when_it_has_the_mode(monkeypatch, refusal, route):
+    monkeypatch.setattr("tilemark.kernels.gemm.baselines.cublaslt.unmet", lambda problem, device: refusal)
+    assert choose_route(problem_of("nvfp4", 512), CompileOnly(capability=100)) == route
