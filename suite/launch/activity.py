@@ -69,12 +69,8 @@ def absent_ranks(answers: Mapping[int, Whereabouts], size: int) -> list[int]:
     return [rank for rank in range(size) if rank not in answers or answers[rank].waits_for is None]
 
 
-def describe_stall(answers: Mapping[int, Whereabouts], hosts: Mapping[int, str], limit_s: float) -> str:
-    """`hosts` has every rank of the job, and `answers` those that replied."""
-    absent = absent_ranks(answers, len(hosts))
-    who = f"{ranks_label(absent)} did not arrive" if absent else "every rank is waiting"
-    witness = min(answers.keys() & absent or answers)
-    lines = [f"{answers[witness].doing}: no progress in {limit_s:g} s (--timeout); {who}"]
+def describe_ranks(ranks: Iterable[int], answers: Mapping[int, Whereabouts], hosts: Mapping[int, str]) -> list[str]:
+    """A line for each of the first few states that these ranks are in."""
 
     def state(rank: int) -> str:
         if (answer := answers.get(rank)) is None:
@@ -82,7 +78,17 @@ def describe_stall(answers: Mapping[int, Whereabouts], hosts: Mapping[int, str],
         where = f"waiting for {answer.waits_for}" if answer.waits_for else f"at {answer.line}"
         return f"{where} ({answer.doing})"
 
-    for text, ranks in list(group_by([*absent, *sorted(hosts.keys() - absent)], state).items())[:_MOST_NAMED]:
-        nodes = list_label(list(dict.fromkeys(hosts[rank] for rank in ranks)), _MOST_NAMED)
-        lines.append(f"  {ranks_label(ranks)} on {nodes}: {text}")
-    return "\n".join(lines)
+    lines = []
+    for text, alike in list(group_by(ranks, state).items())[:_MOST_NAMED]:
+        nodes = list_label(list(dict.fromkeys(hosts[rank] for rank in alike)), _MOST_NAMED)
+        lines.append(f"  {ranks_label(alike)} on {nodes}: {text}")
+    return lines
+
+
+def describe_stall(answers: Mapping[int, Whereabouts], hosts: Mapping[int, str], limit_s: float) -> str:
+    """`hosts` has every rank of the job, and `answers` those that replied."""
+    absent = absent_ranks(answers, len(hosts))
+    who = f"{ranks_label(absent)} did not arrive" if absent else "every rank is waiting"
+    witness = min(answers.keys() & absent or answers)
+    heading = f"{answers[witness].doing}: no progress in {limit_s:g} s (--timeout); {who}"
+    return "\n".join([heading, *describe_ranks([*absent, *sorted(hosts.keys() - absent)], answers, hosts)])

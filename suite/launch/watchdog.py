@@ -14,13 +14,20 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from tilemark.kernels.errors import TilemarkError
+from tilemark.kernels.errors import TilemarkError, TimedOutError
 from tilemark.suite.errors import Status
 from tilemark.suite.launch import signals
-from tilemark.suite.launch.activity import Activity, Whereabouts, absent_ranks, describe_stall, whereabouts
+from tilemark.suite.launch.activity import (
+    Activity,
+    Whereabouts,
+    absent_ranks,
+    describe_ranks,
+    describe_stall,
+    whereabouts,
+)
 from tilemark.suite.launch.last_words import LastWords
 from tilemark.suite.launch.launcher import find_launcher
 
@@ -48,6 +55,7 @@ class Ending:
     message: str
     phase: str
     detail: str = ""
+    after_a_wait: bool = False
 
 
 class Watchdog:
@@ -68,8 +76,8 @@ class Watchdog:
         self._ask_after = 0.0
         self._deadlines: dict[int, float] = {}
         self._deadlines_since = 0.0
-        self._failing = False
-        self._ending = threading.Lock()
+        self._raised: Ending | None = None
+        self._ending = False
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="tilemark-watchdog", daemon=True)
 
@@ -101,7 +109,8 @@ class Watchdog:
             self._sent += [self._mail.isend(message, rank) for rank in ranks if rank != self.rank]
 
     def _own_answer(self) -> Whereabouts:
-        return whereabouts(self.activity, sys._current_frames()[threading.main_thread().ident or 0])
+        answer = whereabouts(self.activity, sys._current_frames()[threading.main_thread().ident or 0])
+        return replace(answer, waits_for="a kernel") if self._raised and self._raised.after_a_wait else answer
 
     def _read_mail(self) -> None:
         while self._mail is not None and (envelope := self._mail.improbe()) is not None:
@@ -109,15 +118,16 @@ class Watchdog:
             if isinstance(message, Whereabouts):
                 self._answers[sender] = message
             elif isinstance(message, Ending):
-                self._end(message)
+                if not self._ending:
+                    self._end(message)
             elif message == _ASK:
                 self._send((self.rank, self._own_answer()), sender)
                 if sender < self.rank:
                     self._ask_after = time.monotonic() + 2 * _ANSWER_S
             else:
                 # Another rank has given the reason, and this one has nothing to add before it is killed.
-                self._ending.acquire(blocking=False)
                 self._last_words.withdraw()
+                self._closed.wait(_BACKSTOP_S)
 
     def _limit_s(self, slow: bool) -> float:
         return max(SLOW_PHASE_S, self._timeout_s) if slow else self._timeout_s
@@ -140,7 +150,7 @@ class Watchdog:
         if not absent_ranks(answers, len(self._hosts)) and any(own.waits_for == "a kernel" for own in answers.values()):
             left_s += _KERNEL_GRACE_S
         outranked = self._mail is not None and min(answers) < self.rank
-        if left_s > 0 or outranked or self._failing or self._closed.is_set():
+        if left_s > 0 or outranked or self._raised or self._closed.is_set():
             self._ask_after = now + max(0, min(left_s, limit_s / 2)) + 2 * _ANSWER_S * outranked
             return
         message = describe_stall(answers, self._hosts, limit_s)
@@ -156,12 +166,14 @@ class Watchdog:
                 # A call that hangs while it holds the interpreter lock stops this thread, but not faulthandler's.
                 faulthandler.dump_traceback_later(min(1e6, limit_s + _BACKSTOP_S), file=2, exit=True)
                 armed_at = now
+            if self._raised:
+                self._end(self._raised)
             self._read_mail()
             if name := self._signals.received():
                 signalled_at = signalled_at or now
                 if now > signalled_at + STOP_GRACE_S:
                     message = f"stopped by {name} without waiting for the end of {self.activity}"
-                    self._end(Ending(Status.CUT_SHORT, message, self.activity.phase))
+                    self._end(Ending(Status.CUT_SHORT, message, self.activity.phase, after_a_wait=True))
             # Rank 0 asks first, so that usually it alone does.
             if now > max(self._ask_after, self.activity.moved_at + limit_s / 2 + _ANSWER_S * min(self.rank, 1) / 2):
                 self._look_for_a_stall()
@@ -174,29 +186,35 @@ class Watchdog:
         except collective:
             raise
         except Exception as error:
-            foreseen = isinstance(error, TilemarkError)
+            foreseen, timed_out = isinstance(error, TilemarkError), isinstance(error, TimedOutError)
             what = str(error) if foreseen else f"{type(error).__name__}: {error}"
             message = f"rank {self.rank} on {socket.gethostname()}, {self.activity}: {what}"
-            self._end(Ending(Status.FAILED, message, self.activity.phase, "" if foreseen else traceback.format_exc()))
+            detail = "" if foreseen else traceback.format_exc()
+            self._raised = Ending(Status.FAILED, message, self.activity.phase, detail, timed_out)
+            # A signal reaches a rank's children too, such as a compiler, and that failure is no fault of the case.
+            if (name := self._signals.received()) and not timed_out:
+                self._raised = Ending(Status.CUT_SHORT, f"stopped by {name}; {message}", self.activity.phase)
+            self._thread.join()
+            raise
 
     def _end(self, ending: Ending) -> NoReturn:
-        """End the job from any thread of any rank."""
-        self._failing = True
-        if name := self._signals.received():
-            # A signal reaches a rank's children too, such as a compiler, and that failure is no fault of the case.
-            if ending.status != Status.CUT_SHORT:
-                ending = Ending(Status.CUT_SHORT, f"stopped by {name}; {ending.message}", ending.phase)
+        """Leave the message to a lower rank if one still answers."""
+        self._ending = True
         if self.rank and self._mail is not None:
             self._send((self.rank, ending), 0)
-            deadline = time.monotonic() + _ANSWER_S * (1 + min(self.rank, 3))
-            while time.monotonic() < deadline:
+            self._ask_after = time.monotonic() + _ANSWER_S * (1 + min(self.rank, 3))
+            while time.monotonic() < self._ask_after:
                 time.sleep(0.02)
-                if threading.current_thread() is self._thread:
-                    self._read_mail()
+                self._read_mail()
+        if ending.after_a_wait:
+            # The rank that was waited for may itself be waiting, and a launcher signals the survivors of a dead rank.
+            answers = self._ask_the_others()
+            lines = describe_ranks(absent_ranks(answers, len(self._hosts)), answers, self._hosts)
+            status = ending.status if len(answers) == len(self._hosts) else Status.FAILED
+            ending = replace(ending, status=status, message="\n".join([ending.message, *lines]))
         self._abort(ending)
 
     def _abort(self, ending: Ending) -> NoReturn:
-        self._ending.acquire()
         try:
             print(f"{ending.detail}tilemark: {ending.message}", file=sys.stderr, flush=True)
             self._last_words.withdraw()

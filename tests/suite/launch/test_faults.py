@@ -1,6 +1,7 @@
 """A rank that fails ends the whole job with one message. Finished rows stay, and no process does."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -65,6 +66,15 @@ def test_a_rank_never_launches_its_kernel(backend, tmp_path):
     again = launcher_of().run("-n", 2, *TILEMARK, *SWEEP, "--out", tmp_path, "--resume", "--backend", backend)
     assert again.returncode == 1
     assert statuses(tmp_path)[3:] == [(4096, "mpi", "ok")]
+
+
+def test_a_timeout_is_traced_to_a_stopped_rank_on_another_node(tmp_path):
+    # Rank 0's kernel waits for rank 2 of its own node, which waits in MPI for rank 3.
+    command = (*planted("stops", 3), *SWEEP[:-1], "hierarchical", "--timeout", 5, "--out", tmp_path)
+    done = launcher_of("mpich").run("-n", 4, *command, env={"MPIR_CVAR_NUM_CLIQUES": "2"})
+    assert done.returncode == 1
+    assert len(complaints(done.stderr)) == 1
+    assert re.search(r"^  rank 3 on \S+: no answer", done.stderr, re.MULTILINE)
 
 
 def test_a_long_wait_for_a_rank_that_is_working_is_no_stall(tmp_path):
