@@ -12,6 +12,7 @@ from tilemark.kernels.runtime.bridge import capability
 INFINITY_BITS = tl.constexpr(0x7F800000)
 _NAN_BITS = tl.constexpr(0x7FC00000)
 _SMALLEST_NVFP4_SCALE = tl.constexpr(SMALLEST_NVFP4_SCALE)
+_TINY = tl.constexpr(2.0**-64)
 # Adding this rounds a small number to an integer, ties to even, and leaves that integer in the sum's low bits.
 _ROUNDER = tl.constexpr(2.0**23)
 _ROUNDER_BITS = tl.constexpr(0x4B000000)
@@ -42,18 +43,36 @@ def _fused(left: tl.tensor, right: tl.tensor, addend: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def divide(values: tl.tensor, divisor: tl.tensor) -> tl.tensor:
-    """The correctly rounded quotient by a positive divisor that many values share, in four operations a value.
+def _larger(left: tl.tensor, right: tl.tensor) -> tl.tensor:
+    return tl.maximum(left, right, propagate_nan=tl.PropagateNan.ALL)
 
-    One residual step after multiplying by the correctly rounded reciprocal is enough. Both sides are lifted when the
-    divisor is so small that the residual would underflow. The signs are arranged so that -0.0 stays -0.0.
+
+@triton.jit
+def row_maxima(values: tl.tensor) -> tl.tensor:
+    """The largest magnitude in each row, as a column."""
+    if capability() == 0:
+        # The interpreter runs a reduction of our own one element at a time.
+        return tl.max(magnitude(values), 1, keep_dims=True)
+    else:
+        return as_bits(tl.reduce(tl.abs(values), 1, _larger, keep_dims=True))
+
+
+@triton.jit
+def _divide(values: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    """The correctly rounded quotient by a divisor that many values share, in three operations a value.
+
+    One residual step after multiplying by the correctly rounded reciprocal is enough, unless the residual underflows:
+    under `_TINY`, callers lift both sides. The signs are arranged so that -0.0 stays -0.0.
     """
-    lift = tl.where(divisor < 2.0**-64, 2.0**64, 1.0)
-    lifted = divisor * lift
-    minus_reciprocal = tl.div_rn(tl.full(lifted.shape, -1.0, tl.float32), lifted)
-    negated = values * -lift
-    estimate = negated * minus_reciprocal
-    return _fused(_fused(estimate, lifted, negated), minus_reciprocal, estimate)
+    reciprocal = tl.div_rn(tl.full(divisor.shape, 1.0, tl.float32), divisor)
+    estimate = values * reciprocal
+    return _fused(_fused(estimate, divisor, values * -1.0), reciprocal * -1.0, estimate)
+
+
+@triton.jit
+def divide(values: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    lift = tl.where(divisor < _TINY, 1 / _TINY, 1.0)
+    return _divide(values * lift, divisor * lift)
 
 
 @triton.jit
@@ -84,13 +103,15 @@ def _round_fraction(bits: tl.tensor, kept: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def nvfp4_scale(largest: tl.tensor, overall: tl.tensor) -> tl.tensor:
-    """Return the e4m3 byte of a block's scale, what to divide its values by, and whether they are all finite."""
+def nvfp4_blocks(values: tl.tensor, largest: tl.tensor, overall: tl.tensor) -> tl.tensor:
+    """Return the e4m3 byte of each block's scale, the values over their scales, and which blocks are finite."""
     wanted = divide(as_float(largest), 6.0 * overall)
     rounded = _round_fraction(as_bits(tl.minimum(tl.maximum(wanted, _SMALLEST_NVFP4_SCALE), 448.0)), 3)
     finite = tl.maximum(largest, magnitude(overall)) < INFINITY_BITS
     divisor = as_float(tl.maximum(as_bits(as_float(rounded << 20) * overall), 1))
-    return tl.where(finite, rounded - ((127 - 7) << 3), 0x7F), divisor, finite
+    if overall * _SMALLEST_NVFP4_SCALE < _TINY:
+        values, divisor = values * (1 / _TINY), divisor * (1 / _TINY)
+    return tl.where(finite, rounded - ((127 - 7) << 3), 0x7F), _divide(values, divisor), finite
 
 
 @triton.jit
@@ -109,11 +130,28 @@ def fp8_codes(values: tl.tensor, limit: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def e2m1_words(values: tl.tensor) -> tl.tensor:
-    """Pack the last axis, which holds eight values, into one word of e2m1 codes. They saturate."""
+def _append_e2m1(word: tl.tensor, value: tl.tensor) -> tl.tensor:
+    """Shift a value's sign and then its code into a word. The rounder's bits are added in too."""
     # Against the magnitude, the code is the lowest of three straight lines, each of which is rounded only once.
-    size = tl.minimum(tl.abs(values), 6.0)
+    size = tl.minimum(tl.abs(value), 6.0)
     low = tl.minimum(as_bits(size * 2.0 + _ROUNDER), as_bits(size + (_ROUNDER + 2.0)))
-    signed = tl.minimum(low, as_bits(size * 0.5 + (_ROUNDER + 4.0))) | ((as_bits(values) >> 28) & 8)
-    # The rounder's bits are taken out once a word. From the third place on, they are shifted out.
-    return tl.sum(signed << (4 * tl.arange(0, 8)), axis=-1) - (_ROUNDER_BITS * 0x11 % 2**32 - 2**32)
+    code = tl.minimum(low, as_bits(size * 0.5 + (_ROUNDER + 4.0)))
+    if capability() == 0:
+        signed = 2 * word - (as_bits(value) >> 31)
+    else:
+        signed = tl.inline_asm_elementwise(
+            "shf.l.wrap.b32 $0, $1, $2, 1;", "=r,r,r", [as_bits(value), word], tl.int32, True, 1
+        )
+    return 8 * signed + code
+
+
+@triton.jit
+def e2m1_words(values: tl.tensor) -> tl.tensor:
+    """Pack each eight values of a row into one word of e2m1 codes, the first lowest. They saturate."""
+    shape: tl.constexpr = (values.shape[0], values.shape[1] // 8)
+    word = tl.zeros(shape, tl.int32)
+    parities = tl.split(tl.reshape(values, (shape[0], shape[1], 2, 2, 2)))
+    for place in tl.static_range(7, -1, -1):
+        word = _append_e2m1(word, tl.split(tl.split(parities[place % 2])[place // 2 % 2])[place // 4])
+    # Only the last two of the eight rounders have not been shifted out.
+    return word - (_ROUNDER_BITS * 0x11 % 2**32 - 2**32)

@@ -14,7 +14,8 @@ from tilemark.kernels.gemm.quantize.arithmetic import (
     f32_scale,
     fp8_codes,
     magnitude,
-    nvfp4_scale,
+    nvfp4_blocks,
+    row_maxima,
 )
 from tilemark.kernels.gemm.recipes import swizzled_offset
 from tilemark.kernels.runtime.bridge import Pointer
@@ -117,11 +118,11 @@ def quantize_rows(
     row = tl.program_id(0) * tile_rows + tl.arange(0, tile_rows)[:, None]
     column = tl.arange(0, tile_k)[None, :]
     head = _load(matrices, row, column, rows)
-    largest = tl.max(magnitude(head), 1, keep_dims=True)
+    largest = row_maxima(head)
     rest_k: tl.constexpr = tile_k // 2
     rest = tl.arange(0, rest_k)[None, :]
     for first in range(tile_k, matrices.k, rest_k):
-        largest = tl.maximum(largest, tl.max(magnitude(_load(matrices, row, first + rest, rows)), 1, keep_dims=True))
+        largest = tl.maximum(largest, row_maxima(_load(matrices, row, first + rest, rows)))
     scale = f32_scale(largest, limit)
     _store_fp8(matrices, row, column, rows, head, scale, limit)
     for first in range(tile_k, matrices.k, rest_k):
@@ -150,7 +151,7 @@ def quantize_f32_blocks(
     if block_rows is None:
         scale = tl.load(matrices.scale + matrix)
     elif block_rows == 1:
-        scale = f32_scale(tl.max(magnitude(values), 1, keep_dims=True), limit)
+        scale = f32_scale(row_maxima(values), limit)
         tl.store(matrices.scale + (matrix * across + block) * rows + row, scale, row < rows)
     else:
         scale = f32_scale(tl.max(magnitude(values)), limit)
@@ -209,10 +210,11 @@ def quantize_swizzled(
     halves: tl.constexpr = 2 if limit == 6 else 1
     column = block * block_k + tl.arange(0, block_k // halves)[None, :]
     values = _load(matrices, row, column, filled_end)
+    largest = row_maxima(values)
     if halves == 2:
         second = _load(matrices, row, column + block_k // 2, filled_end)
+        largest = tl.maximum(largest, row_maxima(second))
         values = tl.reshape(tl.permute(tl.join(values, second), (0, 2, 1)), (tile_rows * blocks, block_k))
-    largest = tl.max(magnitude(values), 1, keep_dims=True)
     if block_k == 32:
         byte, factor = e8m0_scale(largest, limit, round_up)
         scaled, finite = values * factor, largest < INFINITY_BITS
@@ -220,15 +222,16 @@ def quantize_swizzled(
         overall = tl.full((), 1.0, tl.float32)
         if global_scale is not None:
             overall = tl.load(global_scale + group, filled_end > 0, 1.0)
-        byte, divisor, finite = nvfp4_scale(largest, overall)
-        scaled = divide(values, divisor)
+        byte, scaled, finite = nvfp4_blocks(values, largest, overall)
     if limit == 6:
-        words = e2m1_words(tl.reshape(scaled, (tile_rows * blocks, block_k // 8, 8)))
+        words = e2m1_words(scaled)
         word = block * (block_k // 8) + tl.arange(0, block_k // 8)[None, :]
         _store(matrices, row, word, rows, end_row, matrices.k // 8, tl.where(finite, words, 0))
     else:
         _store(matrices, row, column, rows, end_row, matrices.k, fp8_codes(tl.where(finite, scaled, 0.0), limit))
-    line = tl.program_id(1).to(tl.int64) * tl.cdiv(rows, 128) + padded_row // 128
-    place = matrices.scale + line * scale_tiles * 512 + swizzled_offset(padded_row % 128 + down, block, scale_tiles)
+    line = tl.program_id(1).to(tl.int64) * tl.cdiv(rows, 128) + (padded_row >> 7)
+    # The masks tell the compiler that nothing is negative, which turns the divisions into shifts.
+    within = swizzled_offset((padded_row + down) & 127, block & 0x7FFFFFFF, scale_tiles)
+    place = matrices.scale + line * scale_tiles * 512 + within
     filled = (row < filled_end) & (block * block_k < matrices.k)
     tl.store(place, tl.where(filled, byte, 0).to(tl.uint8), block < 4 * scale_tiles)

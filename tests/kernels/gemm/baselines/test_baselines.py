@@ -157,7 +157,7 @@ def test_two_level_scales_become_cublaslt_s_alpha(device):
     [(80, "mxfp4", "mma.sync"), (90, "mxfp8", "wgmma"), (100, "mxfp8", "block_scale"), (100, "nvfp4", "block_scale")],
 )
 def test_dot_scaled_compiles_to_tensor_core_code(capability, name, instruction):
-    target, problem = CompileOnly(capability=capability), Product(CPU, name, 64, 128, 256).problem
+    target, problem = CompileOnly(capability=capability), Product(CPU, name, 256, 128, 256).problem
     assert dot_scaled.unmet(problem, target) is None
     dot_scaled.prepare(problem, target)
     assert instruction in target.binaries[0].ptx
