@@ -108,7 +108,8 @@ def _from_dlpack(array: Any, name: str, stream: int | None) -> Array:
 
 
 def _is_torch(array: Any) -> bool:
-    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
 
 
 def describe(array: Any, name: str = "array", stream: int | None = None) -> Array:

@@ -56,3 +56,9 @@ def test_an_installed_torch_is_not_imported(tmp_path):
     (tmp_path / "torch.py").write_text("print('imported')\nclass Tensor: pass")
     program = "import numpy, tilemark.kernels as k; print(k.Team(backend='cpu').allreduce(numpy.ones(1, 'f')))"
     assert mpirun(1, sys.executable, "-c", program, cwd=tmp_path).stdout == "[1.]\n"
+
+
+def test_cache_keys_do_not_depend_on_what_was_hashed_first():
+    program = "from tilemark.kernels.allreduce.algorithms import ring, reduce; {}; print(ring.start.cache_key)"
+    keys = [mpirun(1, sys.executable, "-c", program.format(first)).stdout for first in ("pass", "hash(reduce.start)")]
+    assert keys[0] == keys[1] != ""
