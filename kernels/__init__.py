@@ -11,6 +11,7 @@ from tilemark.kernels.errors import (
     TimedOutError,
 )
 from tilemark.kernels.gemm import ScalingType, SwizzleType, scaled_grouped_mm, scaled_mm
+from tilemark.kernels.gemm.quantize import prepare_quantize, quantize
 from tilemark.kernels.layout import (
     Layout,
     Tensor,
@@ -45,6 +46,8 @@ __all__ = [
     "make_layout",
     "make_shape",
     "make_stride",
+    "prepare_quantize",
+    "quantize",
     "row_major",
     "scaled_grouped_mm",
     "scaled_mm",

@@ -1,39 +1,45 @@
 """Default launch shapes, as functions of the rank count, a rank's SMs and the message size.
 
 Few shapes keep compiles few. A small message is spread thinly over many SMs, because latency is all that counts; a
-large one needs about 64 KiB of loads in flight on each SM to fill the memory system.
+large one needs 16 KiB or more of loads in flight on each SM to fill the memory system.
 """
 
 from tilemark.kernels.allreduce.launching import Shape
 
-
-def _unroll(ranks: int) -> int:
-    """Eight loads in flight for each thread."""
-    return 4 if ranks <= 2 else 2 if ranks <= 4 else 1
+_MIB = 2**20
+# What an SM moves in one step, as four blocks of four warps.
+_THIN_BYTES = 8192
 
 
 def low_latency(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    return Shape(4, 1, 4) if size_bytes <= 8192 * sm_count or ranks > 4 else Shape(8, 1, 4)
+    """Twice the threads halve the launches, while their registers can still hold every rank's words."""
+    return Shape(4 if size_bytes <= _THIN_BYTES * sm_count or ranks > 4 else 8, 1, 4)
 
 
 def low_latency_two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    return Shape(2, 1, 4) if size_bytes <= 4096 * sm_count * ranks else Shape(8 if ranks <= 2 else 4, 1, 4)
+    if 2 * size_bytes <= _THIN_BYTES * sm_count * ranks:
+        return Shape(2, 1, 4)
+    return Shape(8 if ranks <= 2 else 4, 1, 4)
 
 
 def one_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    return Shape(4, 1, 4) if size_bytes <= 8192 * sm_count else Shape(8, _unroll(ranks), 2)
+    if size_bytes <= _THIN_BYTES * sm_count:
+        return Shape(4, 1, 4)
+    return Shape(8, 4 if ranks <= 2 else 2 if ranks <= 4 else 1, 2)
 
 
 def two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    """Every block ends with a system-wide fence, and those queue up: below a mebibyte, few large blocks win."""
-    if size_bytes <= 2**20:
-        return Shape(16, 2, 1) if 2 < ranks <= 4 and size_bytes > 2**18 else Shape(16, 1, 1)
-    return Shape(8, 2 if ranks <= 2 else 1, 2)
+    """Every block ends with a system-wide fence, and those queue up, so a middling message takes few, large blocks."""
+    if ranks <= 4:
+        return Shape(32, 1, 1) if _MIB // 4 < size_bytes <= 16 * _MIB // ranks**2 else Shape(8, 1, 2)
+    return Shape(8, 1, 1) if size_bytes <= _MIB else Shape(16, 2, 1)
 
 
 def relayed(ranks: int, sm_count: int, size_bytes: int) -> Shape:
+    """The largest span that fits in registers, since each one costs two barriers."""
     return Shape(4, 4, 4) if ranks <= 2 else Shape(4, 4, 2) if ranks <= 4 else Shape(4, 1, 4)
 
 
 def stepwise(ranks: int, sm_count: int, size_bytes: int) -> Shape:
+    """Many blocks, so that some move data while others wait for a neighbour."""
     return Shape(4, 4, 4)

@@ -1,5 +1,7 @@
 """Inputs that every rank can draw for all ranks, and plain NumPy answers."""
 
+import hashlib
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -48,4 +50,4 @@ def assert_reduced(result, inputs, op):
 
 
 def assert_same_everywhere(team, result):
-    assert len(set(team.comm.allgather(result.tobytes()))) == 1
+    assert len(set(team.comm.allgather(hashlib.sha256(result.tobytes()).digest()))) == 1

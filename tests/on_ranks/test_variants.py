@@ -51,7 +51,7 @@ def test_counts(team, memory, variant):
     """Blocks take several spans of the large counts, and `low_latency` needs several launches."""
     require(team, variant)
     if team.device.capability:
-        counts = [0, 1, 7, 8, 4096, 65535, 65537, 2**19 - 1, 2**20 - 1, 3_000_005]
+        counts = [0, 1, 7, 8, 4096, 65535, 65537, 2**19 - 1, 2**20 - 1, 10**7 // max(2, team.size) + 5]
     else:
         counts = [0, 1, 2**16 - 1, 80_005] if team.size <= 3 else [1, 40_005]
     for index, count in enumerate(counts):
