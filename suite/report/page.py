@@ -22,7 +22,9 @@ _MOST_TABLES = 60
 def render_page(runs: Sequence[Run], groups: Sequence[Group], drawn: Sequence[tuple[Plot, Path]], undrawn: int) -> str:
     """`drawn` pairs each plot with its SVG file."""
     statuses = Counter(printable(case.status, 20) for run in runs for case in run.cases)
-    parts = [part for group in groups for part in group.each_run()]
+    parts = [
+        part for group in groups for part in group.each_run() if any(case.status != "skipped" for case in part.cases)
+    ]
     ranked = [part for part in parts if is_ranked(part)]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))

@@ -91,7 +91,7 @@ def winners(group: Group) -> Table:
 
 def timings(group: Group) -> Table:
     """Every median of one run's group, shaded by how far it is behind the fastest in its row."""
-    examples = in_legend_order({case.variant: case for case in group.cases}.values())
+    examples = in_legend_order({case.variant: case for case in group.cases if case.status != "skipped"}.values())
     variants = [case.variant for case in examples][:_MOST_COLUMNS]
     found, ranked = problems(group), is_ranked(group)
     rows = [

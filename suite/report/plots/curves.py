@@ -119,8 +119,8 @@ def draw_curve(panel: Panel, curve: Curve, x: Measure, y: Measure, *, rate: bool
     across, up = [x(case) for case in cases], [y(case) for case in cases]
     look = look_of(curve.style, bold=curve.bold)
     if curve.first.variant == AUTO:
-        # It mostly retraces another curve, and both must stay visible.
-        look.update(linewidth=1.0, zorder=4.5, markeredgecolor="white", markeredgewidth=0.4)
+        # It mostly retraces another curve, which shows between its dashes.
+        look.update(zorder=4.5)
     if small:
         look.update(linewidth=1.4, markersize=0.6 * look["markersize"], markeredgewidth=0.7)
     panel.plot(across, up, markevery=math.ceil(len(cases) / _MOST_MARKERS), **look)

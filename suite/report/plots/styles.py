@@ -48,7 +48,7 @@ def _baseline(grey: str, marker: str) -> Style:
 
 
 STYLES: Mapping[str, Style] = {
-    "auto": Style(INDIGO, "*"),
+    "auto": Style(INDIGO, "*", (1.5, 2.5)),
     "low_latency": Style(GREEN, "o"),
     "low_latency_two_shot": Style(GREEN, "D", _DOTTED),
     "one_shot_push": Style(BLUE, "^"),
