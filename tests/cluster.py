@@ -24,6 +24,9 @@ def planted(fault, rank):
     return (sys.executable, str(ROOT / "tests/suite/launch/planted.py"), fault, str(rank))
 
 
+WITHOUT_PLOTS = planted("is_healthy", "all")
+
+
 def mpich_launcher():
     if "HYDRA" not in subprocess.run([mpirun_path(), "--version"], capture_output=True, text=True, check=False).stdout:
         pytest.skip("needs the mpich extra")

@@ -6,8 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.cluster import complaints, launcher_of, planted, statuses
-from tests.launching import TILEMARK
+from tests.cluster import WITHOUT_PLOTS, complaints, launcher_of, planted, statuses
 from tilemark.suite.errors import UsageError
 from tilemark.suite.folder import _keep_plan, choose_destination, require_same_run
 from tilemark.suite.plan import parse_plan
@@ -39,7 +38,7 @@ def test_a_torn_run_is_resumed_from_its_stored_plan(tmp_path):
 
     def run(ranks, *arguments):
         # Two nodes, so that the GEMM gives a row for each.
-        command = (*TILEMARK, "run", *arguments, "--out", out, "--backend", "cpu")
+        command = (*WITHOUT_PLOTS, "run", *arguments, "--out", out, "--backend", "cpu")
         return launcher_of("mpich").run("-n", ranks, *command, env={"MPIR_CVAR_NUM_CLIQUES": "2"})
 
     assert run(2, plan, "--resume").returncode == 0

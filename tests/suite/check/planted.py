@@ -33,7 +33,7 @@ def followed_by(problem, after):
 
 def dawdle(job):
     """A graph would not capture a sleep, so a GPU does the work twice."""
-    return (lambda launch: launch()) if job.device.capability else (lambda _: time.sleep(0.25))
+    return (lambda launch: launch()) if job.device.capability else (lambda _: time.sleep(0.2))
 
 
 def on_transfer(source, target, fault):

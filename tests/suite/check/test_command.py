@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import launcher_of
-from tests.launching import TILEMARK
+from tests.cluster import WITHOUT_PLOTS, launcher_of
 from tilemark.suite.check.rounds import Options
 from tilemark.suite.errors import UsageError
 from tilemark.suite.records import read_results
@@ -46,7 +45,23 @@ def test_a_healthy_job_passes_ten_times_in_ten(backend, tmp_path):
 
 
 def test_a_floor_fails_a_gpu_with_no_peer_and_the_check_can_be_resumed(tmp_path):
-    command = ("-n", 1, *TILEMARK, "check", "--backend", "cpu", "--min-copy", 1e6, "--out", tmp_path, "--resume")
+    command = (
+        "-n",
+        1,
+        *WITHOUT_PLOTS,
+        "check",
+        "--soak-seconds",
+        0.5,
+        "--size",
+        "1K",
+        "--backend",
+        "cpu",
+        "--min-copy",
+        1e6,
+        "--out",
+        tmp_path,
+        "--resume",
+    )
     assert launcher_of().run(*command).returncode == 1
     assert "below the floor of 1,000,000" in findings(tmp_path, "fail")["copy", 0]["text"]
     assert "give --min-gemm" in findings(tmp_path, "cannot tell")["gemm", 0]["text"]

@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 from functools import partial
+from types import SimpleNamespace
 
 from tilemark.suite.cli import main
 from tilemark.suite.launch import launcher, signals
@@ -122,6 +123,7 @@ def work_slowly_alone():
 
 
 FAULTS = {
+    "is_healthy": lambda: None,
     "raises": partial(in_allreduce, raise_an_error),
     "is_killed": partial(in_allreduce, lambda: os.kill(os.getpid(), signal.SIGKILL)),
     "stops": partial(in_mpi_allreduce, lambda: os.kill(os.getpid(), signal.SIGSTOP)),
@@ -142,4 +144,7 @@ if __name__ == "__main__":
     del sys.argv[1:3]
     if victim in ("all", str(launcher.find_launcher().rank)):
         FAULTS[fault]()
+    # Drawing would take longer than the rest of most tests.
+    if fault != "compiles_first":
+        sys.modules["tilemark.suite.report"] = SimpleNamespace(write_report=lambda *_: None)
     main()

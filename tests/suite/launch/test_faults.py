@@ -6,8 +6,7 @@ import signal
 
 import pytest
 
-from tests.cluster import SWEEP, complaints, launcher_of, planted, statuses
-from tests.launching import TILEMARK
+from tests.cluster import SWEEP, WITHOUT_PLOTS, complaints, launcher_of, planted, statuses
 from tilemark.suite.launch.activity import Whereabouts, describe_stall
 
 FINISHED = [(1024, "one_shot_pull", "ok"), (1024, "mpi", "ok")]
@@ -42,7 +41,7 @@ def test_a_rank_is_killed(mpi, tmp_path):
 
 @pytest.mark.parametrize(
     ("mpi", "fault", "rank", "state"),
-    [("open_mpi", "stops", 0, "no answer"), ("mpich", "hangs", 1, "at planted.py")],
+    [("mpich", "stops", 0, "no answer"), ("mpich", "hangs", 1, "at planted.py")],
 )
 def test_a_rank_never_reaches_a_barrier(mpi, fault, rank, state, tmp_path):
     done = run(mpi, fault, rank, tmp_path, IN_MPI, ranks=3)
@@ -63,7 +62,7 @@ def test_a_rank_never_launches_its_kernel(backend, tmp_path):
     assert statuses(tmp_path) == [*FINISHED, (4096, "one_shot_pull", "error")]
 
     # The device is still usable, and a resumed run goes past the error without hiding it.
-    again = launcher_of().run("-n", 2, *TILEMARK, *SWEEP, "--out", tmp_path, "--resume", "--backend", backend)
+    again = launcher_of().run("-n", 2, *WITHOUT_PLOTS, *SWEEP, "--out", tmp_path, "--resume", "--backend", backend)
     assert again.returncode == 1
     assert statuses(tmp_path)[3:] == [(4096, "mpi", "ok")]
 
