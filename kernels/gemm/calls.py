@@ -5,6 +5,7 @@ that plan, and a call that has been seen before costs a look-up.
 """
 
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -46,6 +47,7 @@ class _Site:
 
 _forms: dict[tuple[Any, ...], _Form] = {}
 _sites: dict[tuple[Any, ...], _Site] = {}
+_enqueueing = threading.Lock()
 
 
 def _remember(table: dict[Any, Any], key: Any, value: Any, most: int = MOST_CALLS) -> None:
@@ -143,7 +145,9 @@ def _run(validate: Callable[[], AnyProblem], inputs: tuple[Any, ...], options: t
     if plan is None:
         plan = _new_plan(site, describe(out, "out", stream))
         _remember(site.plans, target, plan, MOST_OUTPUTS)
-    plan(handle)
+    # A plan's launches share scratch memory with every other plan on the stream, so no other may come between them.
+    with _enqueueing:
+        plan(handle)
     return out
 
 

@@ -16,7 +16,6 @@ import triton.language as tl
 from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.arguments import Call, Side, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.decode import load_decoded, load_scale_codes
-from tilemark.kernels.gemm.launch_order import follow_previous_kernel, overlapping
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.plan import Plan, Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand
@@ -26,6 +25,7 @@ from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, fro
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.bridge import capability
 from tilemark.kernels.runtime.device import Device
+from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
 
 # A block decodes all of K for this many rows.
 ROWS = tl.constexpr(8)

@@ -20,6 +20,8 @@ class Shape:
     step_bytes: int
     ahead: int
     registers: int
+    prefetched: int = 0
+    grain: int = 64
 
     @property
     def resident(self) -> int:
@@ -30,22 +32,22 @@ class Shape:
 class Costs:
     """Nanoseconds of one SM. Decoding is by the KiB of either operand."""
 
-    launch: float = 1450
-    decode_fp8: float = 13.5
-    decode_mxfp8: float = 22
-    decode_mxfp4: float = 31.9
-    decode_nvfp4: float = 24.7
-    multiply_mebi: float = 677
+    launch: float = 1480
+    decode_fp8: float = 14.1
+    decode_mxfp8: float = 22.4
+    decode_mxfp4: float = 36.6
+    decode_nvfp4: float = 26.7
+    multiply_mebi: float = 459
     # The widest tile spills registers.
-    spill_factor: float = 1.17
+    spill_factor: float = 1.19
     # A scheduler with one warp waits out every dependent instruction.
-    lone_warp_factor: float = 0.0892
-    step_latency: float = 194
-    block_latency: float = 31.7
-    sum_kibi: float = 43.1
-    join: float = 767
-    join_part: float = 98.8
-    memory_factor: float = 1.32
+    lone_warp_factor: float = 0.0775
+    step_latency: float = 228
+    block_latency: float = 16
+    sum_kibi: float = 26.6
+    join: float = 766
+    join_part: float = 83.3
+    memory_factor: float = 1.42
 
 
 COSTS = Costs()

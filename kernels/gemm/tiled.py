@@ -9,7 +9,6 @@ import triton.language as tl
 from tilemark.kernels.gemm.arguments import Call, Side, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.decode import load_codes, load_decoded
 from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
-from tilemark.kernels.gemm.launch_order import follow_previous_kernel, overlapping
 from tilemark.kernels.gemm.partial_sums import PartialSums, join_splits
 from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, typical_sizes
@@ -17,6 +16,7 @@ from tilemark.kernels.gemm.recipes import ceil_div
 from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, scale_address
 from tilemark.kernels.gemm.tiles import count_tiles, find_tile
 from tilemark.kernels.runtime.device import Device
+from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
 
 # One block of the 128-block recipes, and how far FP8 sums may run in the tensor core before they move to fp32.
 BLOCK_K = tl.constexpr(128)
@@ -129,7 +129,9 @@ def choose_tile(problem: AnyProblem) -> Tile:
 
 
 def launch_options(tile: Tile, device: Device) -> dict[str, Any]:
-    return {"num_warps": 4 if tile.transposed else 8, "num_stages": 4 if tile.transposed else 3, **overlapping(device)}
+    # Of the GPUs from sm_80 on, the others have 99 KiB of shared memory, too little for three stages of bf16.
+    stages = 4 if tile.transposed else 3 if device.capability in (80, 90, 100, 103) else 2
+    return {"num_warps": 4 if tile.transposed else 8, "num_stages": stages, **overlapping(device)}
 
 
 def prepare(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from tilemark.kernels.runtime.bridge import capability
+from tilemark.kernels.runtime.device import Device
 
 
 @triton.jit
@@ -21,3 +22,20 @@ def admit_next_kernel() -> None:
     """
     if capability() >= 90:
         tl.extra.cuda.gdc_launch_dependents()
+
+
+@triton.jit
+def follow_previous_kernel(ready: tl.tensor = 0) -> None:
+    """Both of the above, for a kernel that waits for no other rank.
+
+    `ready` is any int32 that is never negative. Testing it keeps the assembler from moving the wait ahead of the
+    arithmetic that makes it, which then overlaps the previous kernel.
+    """
+    if ready >= 0:
+        await_earlier_kernels()
+        admit_next_kernel()
+
+
+def overlapping(device: Device) -> dict[str, bool]:
+    """The launch option of a kernel that awaits earlier ones."""
+    return {"launch_pdl": device.capability >= 90}

@@ -11,7 +11,7 @@ from tilemark.kernels.gemm.recipes import ScalingType
 
 # Of an SM's shared memory, the driver keeps 1 KiB for each resident block.
 _SHARED_BYTES = 228 * 1024
-_MOST_STAGES = 10
+_MOST_STAGES = 12
 _MOST_SPLITS = 16
 
 # Warpgroups, slabs, width, resident blocks and outboxes. Each leaves its threads the registers that they need.
@@ -22,6 +22,8 @@ _PROMOTING = (
     (1, 1, 32, 2, 0),
     (1, 1, 64, 2, 0),
     (1, 1, 128, 2, 0),
+    (1, 1, 64, 1, 0),
+    (1, 1, 128, 1, 0),
     (2, 1, 64, 1, 0),
     (3, 1, 64, 1, 0),
     (2, 1, 128, 1, 2),

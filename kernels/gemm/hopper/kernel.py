@@ -11,10 +11,10 @@ from tilemark.kernels.gemm.hopper.main_loop import accumulate, baton
 from tilemark.kernels.gemm.hopper.output import join_shared, make_outboxes, prefetch_factors, store_slabs
 from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, fill, make_ring
 from tilemark.kernels.gemm.hopper.schedule import Schedule, Share, share_of_block, work_of_turn
-from tilemark.kernels.gemm.launch_order import follow_previous_kernel
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.recipes import ScalingType
 from tilemark.kernels.gemm.tiles import count_tiles, find_tile, warp_lanes
+from tilemark.kernels.runtime.overlap import follow_previous_kernel
 
 LOADER_REGISTERS = gl.constexpr(40)
 
@@ -22,7 +22,7 @@ LOADER_REGISTERS = gl.constexpr(40)
 @gluon.constexpr_function
 def registers_at_launch(shape: Any) -> int:
     """Registers a thread, with the loading warps counted as the warpgroup that they occupy."""
-    return min(248, 512 // (shape.resident * (shape.warpgroups + 1)) // 8 * 8)
+    return min(168, 512 // (shape.resident * (shape.warpgroups + 1)) // 8 * 8)
 
 
 @gluon.constexpr_function

@@ -12,12 +12,12 @@ from tilemark.kernels.gemm.hopper.output import PIECE
 from tilemark.kernels.gemm.hopper.pipeline import SLAB, Shape
 from tilemark.kernels.gemm.hopper.right_operand import unpack_right
 from tilemark.kernels.gemm.hopper.schedule import Schedule
-from tilemark.kernels.gemm.launch_order import overlapping
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.gemm.recipes import ceil_div
 from tilemark.kernels.runtime.bridge import Pointer
 from tilemark.kernels.runtime.device import Device
+from tilemark.kernels.runtime.overlap import overlapping
 
 
 class Grid(NamedTuple):

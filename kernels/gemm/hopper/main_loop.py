@@ -41,6 +41,16 @@ def baton(VERB: gl.constexpr, GROUP: gl.constexpr, SHAPE: gl.constexpr) -> None:
 
 
 @gluon.jit
+def _slab_scale(ring: Ring, slot: gl.tensor, LAYOUT: gl.constexpr) -> gl.tensor:
+    return ring.left.scales.index(slot).load(gl.SliceLayout(1, LAYOUT))[:, None]
+
+
+@gluon.jit
+def _right_scale(ring: Ring, stage: gl.tensor, LAYOUT: gl.constexpr) -> gl.tensor:
+    return ring.right.scales.index(stage).load(gl.SliceLayout(0, LAYOUT))[None, :]
+
+
+@gluon.jit
 def _promoting(
     ring: Ring,
     position: gl.tuple,
@@ -52,47 +62,39 @@ def _promoting(
 ) -> Any:
     """Move each step's sum from the tensor core, which keeps 14 bits of an FP8 sum, into fp32.
 
-    Barriers and the products of scales are seen to while a multiplication runs, so that one addition an element is all
-    that lies between two of them.
+    Barriers and scales are seen to while a multiplication runs, so that only the promotion lies between two of them.
     """
-    down: gl.constexpr = gl.SliceLayout(1, totals[0].type.layout)
-    across: gl.constexpr = gl.SliceLayout(0, totals[0].type.layout)
+    layout: gl.constexpr = totals[0].type.layout
     # Beside the sums of the largest tiles there is no room for a row of scales, which is then read as it is used.
     cramped: gl.constexpr = ring.right.scales.shape[1] == 128 and SHAPE.height > 128
+    # A lone slab's multiplication is too short to hide the latency of its scales too.
+    early: gl.constexpr = SCALED and SHAPE.slabs == 1 and not cramped
     partial = totals[0]
     mbarrier.wait(ring.full.index(position[0]), position[1], pred=steps > 0)
     for step in range(steps):
         stage, following = position[0], advance(position, SHAPE.stages)
-        first_slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs
-        left_scales: gl.tuple = ()
-        if SCALED:
-            for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
-                left_scales += (ring.left.scales.index(first_slot + slab).load(down)[:, None],)
-            if not cramped:
-                right_scale = ring.right.scales.index(stage).load(across)[None, :]
         right = ring.right.data.index(stage).permute((1, 0))
         updated: gl.tuple = ()
         for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
+            slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
+            if early:
+                factor = _slab_scale(ring, slot, layout) * _right_scale(ring, stage, layout)
             baton("sync", GROUP, SHAPE)
-            pending = warpgroup_mma(
-                ring.left.data.index(first_slot + slab), right, partial, use_acc=False, is_async=True
-            )
+            pending = warpgroup_mma(ring.left.data.index(slot), right, partial, use_acc=False, is_async=True)
             baton("arrive", GROUP + 1, SHAPE)
             if slab == 0:
                 mbarrier.arrive(ring.empty.index(_previous(position, SHAPE)), pred=step > 0)
             if slab == SHAPE.slabs - 1:
                 mbarrier.wait(ring.full.index(following[0]), following[1], pred=step + 1 < steps)
-            elif SCALED:
-                # This has passed already. Its loop keeps the assembler from stalling the multiplication on the scales.
-                mbarrier.wait(ring.full.index(stage), position[1])
-            if SCALED and not cramped:
-                factor = _pinned(left_scales[slab] * right_scale)
+            if cramped:
+                factor = _slab_scale(ring, slot, layout)
+            elif SCALED and not early:
+                factor = _slab_scale(ring, slot, layout) * _right_scale(ring, stage, layout)
             partial = warpgroup_mma_wait(0, [pending])
             if not SCALED:
                 total = totals[slab] + partial
             elif cramped:
-                right_scale = ring.right.scales.index(stage).load(across)[None, :]
-                total = gl.fma(partial * left_scales[slab], right_scale, totals[slab])
+                total = gl.fma(partial * factor, _right_scale(ring, stage, layout), totals[slab])
             else:
                 total = gl.fma(partial, factor, totals[slab])
             updated += (_pinned(total),)

@@ -14,28 +14,28 @@ from tilemark.kernels.gemm.recipes import ceil_div
 class Costs:
     """Nanoseconds. A column is one row of the right operand against one slab, for one step."""
 
-    launch: float = 1470
+    launch: float = 1610
     # A block that fills its SM cannot set itself up while the previous kernel runs.
-    launch_alone: float = 678
-    unpack_launch: float = 2220
-    unpack_kibibyte: float = 0.576
-    multiply_slab: float = 46.4
-    multiply_column: float = 0.972
-    multiply_16_bit_column: float = 2.04
-    promote_column: float = 0.0788
-    scale_column: float = 1.72
-    unpack_slab: float = 174
-    unpack_beside_multiply: float = 3.93
-    slab_latency: float = 34
-    load_latency: float = 927
-    load_kibibyte: float = 6.14
-    cache_kibibyte: float = 0.0798
-    tile: float = 315
-    store_column: float = 1.5
-    post_column: float = 2.72
-    join: float = 940
-    join_part: float = 7.35
-    join_column: float = 3.69
+    launch_alone: float = 523
+    unpack_launch: float = 2600
+    unpack_kibibyte: float = 0.349
+    multiply_slab: float = 27.1
+    multiply_column: float = 1.11
+    multiply_16_bit_column: float = 2.32
+    promote_column: float = 0.0692
+    scale_column: float = 1.67
+    unpack_slab: float = 179
+    unpack_beside_multiply: float = 4.84
+    slab_latency: float = 2.51
+    load_latency: float = 856
+    load_kibibyte: float = 7.12
+    cache_kibibyte: float = 0.0815
+    tile: float = 191
+    store_column: float = 3.97
+    post_column: float = 2.99
+    join: float = 1030
+    join_part: float = 3.28
+    join_column: float = 3.21
 
 
 COSTS = Costs()

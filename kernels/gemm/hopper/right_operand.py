@@ -9,7 +9,6 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
-from tilemark.kernels.gemm.launch_order import follow_previous_kernel, overlapping
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.gemm.recipes import BF16, FP16, ceil_div
@@ -17,6 +16,7 @@ from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, war
 from tilemark.kernels.gemm.unpack import indices, load_words, unpack_words
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.device import Device
+from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
 
 # A block takes one step of this many rows with each of its warps.
 ROWS = gl.constexpr(8)

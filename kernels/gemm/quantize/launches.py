@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import triton
 
-from tilemark.kernels.gemm.launch_order import overlapping
 from tilemark.kernels.gemm.problem import Operand
 from tilemark.kernels.gemm.quantize import passes
 from tilemark.kernels.gemm.quantized import largest_value, padded_rows
@@ -14,6 +13,7 @@ from tilemark.kernels.gemm.recipes import E2M1_PAIR, E4M3, Scaling, ScalingType,
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.bridge import Launch
 from tilemark.kernels.runtime.device import Device
+from tilemark.kernels.runtime.overlap import overlapping
 
 
 class Tile(NamedTuple):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from tilemark.kernels.gemm.launch_order import follow_previous_kernel
 from tilemark.kernels.gemm.quantize.arithmetic import (
     INFINITY_BITS,
     divide,
@@ -19,6 +18,7 @@ from tilemark.kernels.gemm.quantize.arithmetic import (
 )
 from tilemark.kernels.gemm.recipes import swizzled_offset
 from tilemark.kernels.runtime.bridge import Pointer
+from tilemark.kernels.runtime.overlap import follow_previous_kernel
 
 
 class Matrices(NamedTuple):

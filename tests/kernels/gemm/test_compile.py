@@ -7,7 +7,7 @@ from tilemark.kernels.gemm import RECIPES
 from tilemark.kernels.gemm.variants import VARIANTS
 from tilemark.kernels.runtime.device import CompileOnly
 
-SHARED_BYTES = {80: 163 * 1024, 90: 227 * 1024, 100: 227 * 1024}
+SHARED_BYTES = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024}
 
 
 def compiled(variant, capability, problem):
@@ -37,6 +37,7 @@ def compiled(variant, capability, problem):
         ("persistent", 90, "rowwise", 4096, 8, "wgmma"),
         ("persistent", 90, "nvfp4", 64, 0, "wgmma"),
         ("predecoded", 80, "mxfp4", 512, 0, "mma.sync"),
+        ("predecoded", 89, "nvfp4", 512, 0, "mma.sync"),
         ("predecoded", 90, "mxfp8", 4096, 4, "f32.bf16.bf16"),
         ("predecoded", 90, "mxfp4", 4096, 0, "f32.e4m3.e4m3"),
         ("predecoded", 100, "mxfp4", 512, 0, "tcgen05.mma"),
