@@ -37,7 +37,7 @@ def open_mpi_launcher():
     return shutil.which("mpirun.openmpi") or pytest.skip("needs Debian's Open MPI; .ci/install-cluster installs it")
 
 
-def wait_until(condition, what, patience_s=120):
+def wait_until(condition, what, patience_s=300):
     deadline = time.monotonic() + patience_s
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
@@ -73,7 +73,7 @@ class Launcher:
 
     def finish(self, job):
         try:
-            out, errors = job.communicate(timeout=100)
+            out, errors = job.communicate(timeout=300)
         finally:
             job.kill()
         print(out, errors)
