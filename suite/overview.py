@@ -1,6 +1,6 @@
 """What `tilemark topo` and `tilemark list` print."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from rich import box
@@ -73,7 +73,7 @@ def variant_tables(job: Job) -> list[Table]:
     sample = Request(source, target, "sum")
     allreduce = [(name, summary, calls.unmet(team, name)) for name, summary in calls.VARIANTS.items()]
     baselines = [(name, baseline.summary, baseline.unmet(team, sample)) for name, baseline in BASELINES.items()]
-    groups = {
+    groups: dict[str, Sequence[tuple[str, str, str | None]]] = {
         "Allreduce variants (the first eight are the tile algorithms too)": allreduce,
         "Allreduce baselines": baselines,
         "Point to point": [(name, summary, None) for name, summary in p2p.VARIANTS.items()],

@@ -22,6 +22,7 @@ def test_one_domain(backend, ranks):
     [
         ("cpu", 3, 2, "auto"),
         pytest.param("gpu", 4, 2, "nvshmem", marks=pytest.mark.gpu),
+        pytest.param("gpu", 3, 1, "nvshmem", marks=pytest.mark.gpu),
         pytest.param("gpu", 3, 2, "mpi", marks=pytest.mark.gpu),
     ],
 )

@@ -1,6 +1,7 @@
 """Two levels: our reduce-scatter inside each peer domain, a library between domains, our all-gather inside."""
 
-from types import ModuleType
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,19 @@ from tilemark.kernels.runtime.topology import MAX_PEERS
 from tilemark.kernels.runtime.workspace import RELAY_HALF
 
 SUMMARY = "reduce-scatter in each peer domain, a library between domains, all-gather"
+
+
+class _Engine(NamedTuple):
+    unavailable: Callable[[Team], str | None]
+    prepare: Callable[[Team, Request], Prepared]
+
+
 # In order of preference.
-ENGINES: dict[str, ModuleType] = {"nccl": nccl, "nvshmem": nvshmem, "mpi": mpi}
+ENGINES = {
+    "nccl": _Engine(nccl.unavailable, nccl.prepare),
+    "nvshmem": _Engine(nvshmem.unavailable, nvshmem.prepare_same_bits),
+    "mpi": _Engine(mpi.unavailable, mpi.prepare),
+}
 _SHAPE = Shape(8, 1, 2)
 _BITS = np.dtype(np.int32)
 
@@ -73,7 +85,7 @@ def prepare(team: Team, request: Request) -> Prepared:
     for part in request.segments((capacity // piece - 1) * piece * owners):
         extent = (1, part.count)
         steps.append(scatter.bind(Operand(Peers(part.source.pointer())), scattered, extent, part.op))
-        if engine and inside.rank < owners:
+        if engine and team.between and inside.rank < owners:
             count = scatter.spans(*extent) * piece
             dtype, op = (np.dtype(np.float32), "sum") if part.op in ("sum", "avg") else (_BITS, part.op)
             across = Request(window(ours, 0, count, dtype), window(everyones, 0, count, dtype), op)

@@ -178,7 +178,7 @@ class Team:
     def has_multicast(self) -> bool:
         if self.group is None or self.topology.why_not_flat:
             return False
-        return self.world.heap.multicast(self.group, self.workspace.block.address) is not None
+        return self.world.heap.multicast(self.group, self.world.blocks[0].address) is not None
 
     def device_team(self, *, multicast: bool = False) -> workspace.DeviceTeam:
         """Return this team as a kernel argument."""

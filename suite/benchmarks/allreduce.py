@@ -16,12 +16,13 @@ from tilemark.kernels.allreduce.variants import FLAT_VARIANTS
 from tilemark.kernels.runtime.arrays import describe
 from tilemark.kernels.runtime.team import Team
 from tilemark.suite.benchmarks.collective_check import CollectiveCheck
-from tilemark.suite.benchmarks.links import allreduce_limit_us, bus_factor
+from tilemark.suite.benchmarks.links import allreduce_limit_us
 from tilemark.suite.benchmarks.pattern import Region, Sources
 from tilemark.suite.benchmarks.reduction_axes import op_names, type_names
 from tilemark.suite.errors import UsageError, known
 from tilemark.suite.job import Job
 from tilemark.suite.measuring.problem import Contest, Entry, Fields, Problem, Skip
+from tilemark.suite.records import bus_factor
 from tilemark.suite.sizes import parse_size, sweep_sizes
 
 _GUARD_ELEMENTS = 256

@@ -11,13 +11,9 @@ from tilemark.kernels.runtime.bridge import Launch
 from tilemark.kernels.runtime.copying import bind_copy
 from tilemark.suite.benchmarks.pattern import Pattern, Region
 from tilemark.suite.job import Job
+from tilemark.suite.records import bus_factor
 
 ROUND_TRIPS = 128
-
-
-def bus_factor(ranks: int) -> float:
-    """Each rank of a ring sends and receives this many times the message."""
-    return 2 * (ranks - 1) / ranks
 
 
 def timed(launch: Launch) -> Callable[[int], None]:

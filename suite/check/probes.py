@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilemark.kernels.allreduce.baselines.mpi import _is_cuda_aware
+from tilemark.kernels.allreduce.baselines.mpi import is_cuda_aware
 from tilemark.kernels.runtime.arrays import describe, pointer
 from tilemark.kernels.runtime.copying import bind_copy
 from tilemark.suite.benchmarks import allreduce, gemm
@@ -65,7 +65,7 @@ def gemm_problem(job: Job) -> Problem:
 def _message(job: Job, pair: "Intracomm", array: Any, check: Check) -> Entry:
     """Rank 0 of the pair sends. Where MPI cannot read GPU memory, host memory is timed and the staging is not."""
     on_gpu = bool(job.device.capability)
-    staged = on_gpu and not _is_cuda_aware()
+    staged = on_gpu and not is_cuda_aware()
     buffer = np.empty(array.shape, array.dtype) if staged else array
 
     def launch(_: int) -> None:

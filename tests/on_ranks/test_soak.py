@@ -49,7 +49,7 @@ def test_soak(team):
     device, xp, choose = team.device, team.device.xp, random.Random(0)
     on_gpu = bool(device.capability)
     largest, batch, batches = (2**19, 500, 4) if on_gpu else (2**14, 4, 2)
-    laps = int(os.environ.get("TILEMARK_SOAK_CALLS", "20000")) // batch if on_gpu else 4
+    laps = max(2, int(os.environ.get("TILEMARK_SOAK_CALLS", "20000")) // batch) if on_gpu else 4
     variants = [name for name in VARIANTS if unmet(team, name) is None]
     if len(team.topology.domains) > 1:
         largest //= 8

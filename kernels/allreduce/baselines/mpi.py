@@ -15,7 +15,7 @@ _MOST_ELEMENTS = 2**28
 
 
 @cache
-def _is_cuda_aware() -> bool:
+def is_cuda_aware() -> bool:
     from mpi4py import MPI
 
     query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
@@ -53,7 +53,7 @@ def prepare(team: Team, request: Request) -> Prepared:
         return team.world.heap.view(array.address, array.size * array.dtype.itemsize).view(array.dtype)
 
     on_gpu = bool(team.device.capability)
-    through_host = on_gpu and not (_is_cuda_aware() and request.dtype.itemsize == 4 and request.op != "avg")
+    through_host = on_gpu and not (is_cuda_aware() and request.dtype.itemsize == 4 and request.op != "avg")
     parts = list(request.segments(_MOST_ELEMENTS))
     sources = [view(part.source) for part in parts]
     targets = sources if request.in_place else [view(part.target) for part in parts]

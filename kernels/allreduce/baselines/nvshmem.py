@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from tilemark.kernels.allreduce.request import Prepared, Request
+from tilemark.kernels.allreduce.request import Prepared, Request, in_sequence
 from tilemark.kernels.runtime.team import Team
 
 _TYPE_NAMES = {"float32": "float", "float16": "half", "bfloat16": "bfloat16", "int32": "int32"}
@@ -40,3 +40,15 @@ def prepare(team: Team, request: Request) -> Prepared:
     else:
         route = "one block"
     return Prepared(lambda stream: reduce(team.order.resolve(stream)), route)
+
+
+def prepare_same_bits(team: Team, request: Request) -> Prepared:
+    """Each rank of NVSHMEM's reduction adds in an order of its own, so from three on all take the first one's sum."""
+    from nvshmem import bindings
+
+    reduce = prepare(team, request)
+    if team.size <= 2 or request.op != "sum":
+        return reduce
+    function = getattr(bindings, f"{_TYPE_NAMES[request.dtype.name]}_broadcast_on_stream")
+    broadcast = partial(function, team.group, request.target.address, request.target.address, request.count, 0)
+    return Prepared(in_sequence([reduce.launch, lambda stream: broadcast(team.order.resolve(stream))]), reduce.route)
