@@ -12,14 +12,14 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import mma_v2
 
 from tilemark.kernels.gemm import tiled
-from tilemark.kernels.gemm.arguments import Call, Side, call_of, format_of, most_tiles
+from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
 from tilemark.kernels.gemm.partial_sums import PartialSums, join_splits
 from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.gemm.scales import scale_address
 from tilemark.kernels.gemm.streaming_model import Shape, choose
-from tilemark.kernels.gemm.tiles import count_tiles, find_tile, row_starts, warp_lanes
+from tilemark.kernels.gemm.tiles import count_tiles, find_tile, warp_lanes
 from tilemark.kernels.gemm.unpack import indices, load_words, shortfall, unpack_words
 from tilemark.kernels.runtime.device import Device
 from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
@@ -55,37 +55,6 @@ def _load_step(
 
 
 @gluon.jit
-def _to_cache(address: gl.tensor, wanted: gl.tensor) -> None:
-    gl.inline_asm_elementwise(
-        "{ .reg .pred p; setp.ne.u32 p, $2, 0; @p prefetch.global.L2 [$1]; } // $0",
-        "=r,l,r",
-        [address, wanted.to(gl.int32)],
-        gl.int32,
-        False,
-        1,
-    )
-
-
-@gluon.jit
-def _prefetch_step(
-    b: Side, column: gl.tensor, step: gl.tensor, end: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
-) -> None:
-    """Start a later step of B on its way into L2. Registers hold too few steps to keep the memory busy."""
-    layout: gl.constexpr = gl.BlockedLayout(
-        [1, 1, 1], [1, min(32, SHAPE.n), 32 // min(32, SHAPE.n)], [SHAPE.warps, 1, 1], [1, 2, 0]
-    )
-    warps, rows, parts = indices(SHAPE.n, SHAPE.step_bytes // SHAPE.grain, layout)
-    byte = (step + warps) * SHAPE.step_bytes + parts * SHAPE.grain
-    _to_cache(row_starts(b, column + rows) + byte, byte < 16 * end)
-    if FORMAT.b.swizzled:
-        # Four blocks' scales lie together, and so do those of rows 32 apart.
-        tile_bytes: gl.constexpr = 4 * FORMAT.b.k // FORMAT.values_per_byte
-        warps, rows, parts = indices(min(32, SHAPE.n), max(1, SHAPE.step_bytes // tile_bytes), layout)
-        byte = (step + warps) * SHAPE.step_bytes + parts * tile_bytes
-        _to_cache(scale_address(b, column + rows, byte // tile_bytes * 4, FORMAT.b), byte < 16 * end)
-
-
-@gluon.jit
 def _add_step(total: gl.tensor, loaded: gl.tuple, call: Call, FORMAT: gl.constexpr) -> Any:
     a, b, scale_a, scale_b = loaded
     layout: gl.constexpr = total.type.layout
@@ -116,14 +85,10 @@ def accumulate(
     queue: gl.tuple = ()
     for turn in gl.static_range(gl.constexpr(SHAPE.ahead)):
         queue += (_load_step(call, row, column, first_step + turn * SHAPE.warps, end, FORMAT, SHAPE),)
-    for turn in gl.static_range(gl.constexpr(SHAPE.prefetched)):
-        _prefetch_step(call.b, column, first_step + (SHAPE.ahead + turn) * SHAPE.warps, end, FORMAT, SHAPE)
     stride: gl.constexpr = SHAPE.ahead * SHAPE.warps
     for step in range(first_step + stride, last_step, stride):
         refilled: gl.tuple = ()
         for turn in gl.static_range(gl.constexpr(SHAPE.ahead)):
-            if SHAPE.prefetched:
-                _prefetch_step(call.b, column, step + (SHAPE.prefetched + turn) * SHAPE.warps, end, FORMAT, SHAPE)
             total = _add_step(total, queue[turn], call, FORMAT)
             refilled += (_load_step(call, row, column, step + turn * SHAPE.warps, end, FORMAT, SHAPE),)
         queue = refilled

@@ -12,7 +12,7 @@ _MOST_SPLITS = 16
 
 @dataclass(frozen=True)
 class Shape:
-    """A block's tile and warps, the bytes of a row in a warp's step, the steps loaded ahead and a thread's registers."""
+    """A block's tile and warps, a row's bytes in a warp's step, the steps loaded ahead and a thread's registers."""
 
     m: int
     n: int
@@ -20,8 +20,6 @@ class Shape:
     step_bytes: int
     ahead: int
     registers: int
-    prefetched: int = 0
-    grain: int = 64
 
     @property
     def resident(self) -> int:

@@ -85,6 +85,8 @@ def _suits(shape: Shape, problem: AnyProblem) -> bool:
     left, right = scales_by_row(shape, problem)
     if shape.width < 32 or m <= 32:
         return shape.transposed
+    if (shape.warpgroups, shape.width) == (3, 64):
+        return shape.transposed and left == right
     # A scale for each row is cheapest on the left.
     return left if left != right else not shape.transposed or shape.warpgroups == 3
 
@@ -101,13 +103,13 @@ def shapes(problem: AnyProblem) -> Iterator[Shape]:
 def grids(shape: Shape, problem: AnyProblem, sm_count: int) -> Iterator[Grid]:
     tiles, steps = most_tiles(problem, shape.m, shape.n), steps_along_k(problem)
     for blocks in range(sm_count, sm_count * shape.resident + 1, sm_count):
-        yield Grid(min(blocks, tiles))
+        # A few SMs with a second block would hold up the rest, unless decoding leaves their tensor cores idle anyway.
+        if blocks == sm_count or tiles >= 1.3 * sm_count or problem.recipe.a.swizzled:
+            yield Grid(min(blocks, tiles))
         rest = tiles % blocks
         # The schedule counts in 32 bits.
         if isinstance(problem, GroupedProblem) or rest == 0 or blocks * blocks * steps >= 2**31:
             continue
         most = min(blocks // rest, steps // 2, _MOST_SPLITS)
-        for splits in {most, most // 2, min(most, 2)} - {0, 1}:
+        for splits in sorted({most, most // 2, min(most, 2)} - {0, 1}):
             yield Grid(blocks if tiles > blocks else rest * splits, rest, rest * splits)
-        if rest * most < 0.9 * blocks and rest * steps >= 6 * blocks and blocks <= _MOST_SPLITS * rest:
-            yield Grid(blocks, rest, blocks)

@@ -14,28 +14,28 @@ from tilemark.kernels.gemm.recipes import ceil_div
 class Costs:
     """Nanoseconds. A column is one row of the right operand against one slab, for one step."""
 
-    launch: float = 1610
+    launch: float = 1510
     # A block that fills its SM cannot set itself up while the previous kernel runs.
-    launch_alone: float = 523
-    unpack_launch: float = 2600
-    unpack_kibibyte: float = 0.349
-    multiply_slab: float = 27.1
-    multiply_column: float = 1.11
-    multiply_16_bit_column: float = 2.32
-    promote_column: float = 0.0692
-    scale_column: float = 1.67
+    launch_alone: float = 586
+    unpack_launch: float = 2560
+    unpack_kibibyte: float = 0.326
+    multiply_slab: float = 20.2
+    multiply_column: float = 1.19
+    multiply_16_bit_column: float = 2.35
+    promote_column: float = 0.0558
+    scale_column: float = 1.75
     unpack_slab: float = 179
-    unpack_beside_multiply: float = 4.84
-    slab_latency: float = 2.51
-    load_latency: float = 856
-    load_kibibyte: float = 7.12
-    cache_kibibyte: float = 0.0815
-    tile: float = 191
-    store_column: float = 3.97
-    post_column: float = 2.99
-    join: float = 1030
-    join_part: float = 3.28
-    join_column: float = 3.21
+    unpack_beside_multiply: float = 7.72
+    step_latency: float = 128
+    load_latency: float = 839
+    load_kibibyte: float = 7.07
+    cache_kibibyte: float = 0.0773
+    tile: float = 263
+    store_column: float = 3.45
+    post_column: float = 2.71
+    join: float = 940
+    join_part: float = 3.93
+    join_column: float = 3.25
 
 
 COSTS = Costs()
@@ -51,7 +51,8 @@ def _step_ns(shape: Shape, problem: AnyProblem, blocks_per_sm: int, costs: Costs
         per_column = costs.promote_column + scales_by_row(shape, problem)[1] * costs.scale_column
         arithmetic = 0 if is_chained(problem) else shape.width * per_column
     return overlapped(
-        shape.slabs * (multiply + arithmetic + costs.slab_latency),
+        shape.slabs * (multiply + arithmetic),
+        costs.step_latency,
         blocks_per_sm * shape.warpgroups * shape.slabs * multiply,
         blocks_per_sm * shape.warpgroups * shape.slabs * arithmetic,
         blocks_per_sm * stage_bytes(shape, problem) / 1024 * costs.load_kibibyte,
@@ -74,9 +75,8 @@ def estimate_us(shape: Shape, grid: Grid, problem: AnyProblem, sm_count: int, co
     total = costs.launch + overlapped(work, cache, 1000 * memory_us(problem)) + per_tile
     total += costs.launch_alone * (blocks_per_sm == shape.resident)
     if grid.shared_tiles:
-        parts = ceil_div(grid.sharers, grid.shared_tiles)
-        joins = 1 if grid.sharers % grid.shared_tiles == 0 else 2
-        total += joins * costs.join + parts * costs.join_part + (parts + joins) * columns * costs.join_column
+        parts = grid.sharers // grid.shared_tiles
+        total += costs.join + parts * costs.join_part + (parts + 1) * columns * costs.join_column
     if problem.recipe.a.swizzled:
         rows = problem.m if shape.transposed else problem.n
         total += costs.unpack_launch + rows * problem.k * 2.5 / 1024 * costs.unpack_kibibyte

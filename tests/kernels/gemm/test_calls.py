@@ -1,10 +1,15 @@
 """What the public calls add to the kernels: arrays of each kind, remembered plans, streams and graphs."""
 
+import re
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from tests.kernels.gemm.products import Memory, assert_close, assert_exact, dense, grouped, only_on_gpu
 from tilemark.kernels.gemm import RECIPES, ScalingType, calls, scaled_grouped_mm, scaled_mm
+from tilemark.kernels.gemm.baselines import cublaslt
 from tilemark.kernels.gemm.recipes import BF16
 from tilemark.kernels.gemm.variants import VARIANTS
 
@@ -99,6 +104,10 @@ def as_tensor(torch, array):
     return tensor.as_strided(array.shape, [stride // array.itemsize for stride in array.strides])
 
 
+def tensors_of(torch, product):
+    return [as_tensor(torch, x) for x in (product.a.data, product.b.data, product.a.scale, product.b.scale)]
+
+
 def as_array(tensor):
     return tensor.double().cpu().numpy()
 
@@ -106,18 +115,17 @@ def as_array(tensor):
 @only_on_gpu
 @pytest.mark.parametrize("name", [name for name, recipe in RECIPES.items() if not recipe.a.swizzled])
 @pytest.mark.parametrize("m", [16, 260])
-def test_torch_agrees_on_the_same_tensors(device, name, m):
+@pytest.mark.parametrize("variant", ["auto", "persistent"])
+def test_torch_agrees_on_the_same_tensors(device, name, m, variant):
     torch = pytest.importorskip("torch")
     if device.capability != 90:
         pytest.skip("torch runs all five of these recipes on sm_90 only")
     functional, product = torch.nn.functional, dense(name, m, 640, 1792)
     kinds = [getattr(functional.ScalingType, scaling.type.name) for scaling in (product.recipe.a, product.recipe.b)]
-    a, b, scale_a, scale_b = (
-        as_tensor(torch, x) for x in (product.a.data, product.b.data, product.a.scale, product.b.scale)
-    )
+    a, b, scale_a, scale_b = tensors_of(torch, product)
     ours, theirs = (
         call(a, b, scale_a, kinds[0], scale_b, kinds[1], output_dtype=torch.bfloat16)
-        for call in (scaled_mm, functional.scaled_mm)
+        for call in (partial(scaled_mm, variant=variant), functional.scaled_mm)
     )
     assert (ours.dtype, ours.shape, ours.device) == (theirs.dtype, theirs.shape, theirs.device)
     assert_close(as_array(ours), as_array(theirs), 1e-3)
@@ -131,9 +139,7 @@ def test_torch_agrees_on_the_same_grouped_tensors(device, split):
     if device.capability != 90:
         pytest.skip("torch runs grouped rowwise products on sm_90 only")
     functional, product = torch.nn.functional, grouped("rowwise", split, [48, 176, 32], 256, 256, 256)
-    a, b, scale_a, scale_b = (
-        as_tensor(torch, x) for x in (product.a.data, product.b.data, product.a.scale, product.b.scale)
-    )
+    a, b, scale_a, scale_b = tensors_of(torch, product)
     offs, rowwise = None if product.offs is None else as_tensor(torch, product.offs), functional.ScalingType.RowWise
     ours, theirs = (
         call(a, b, scale_a, rowwise, scale_b, rowwise, offs=offs)
@@ -146,9 +152,7 @@ def test_torch_agrees_on_the_same_grouped_tensors(device, split):
 def test_a_first_call_on_a_stream_can_be_captured_by_torch(device):
     torch = pytest.importorskip("torch")
     product, rowwise = dense("rowwise", 24, 64, 4096, integers=True), ScalingType.RowWise
-    a, b, scale_a, scale_b = (
-        as_tensor(torch, x) for x in (product.a.data, product.b.data, product.a.scale, product.b.scale)
-    )
+    a, b, scale_a, scale_b = tensors_of(torch, product)
     scaled_mm(a, b, scale_a, rowwise, scale_b, rowwise)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -157,3 +161,26 @@ def test_a_first_call_on_a_stream_can_be_captured_by_torch(device):
         result.fill_(float("nan"))
         graph.replay()
         assert_exact(as_array(result), product.expected.astype(BF16))
+
+
+def test_the_examples_in_the_documentation_run():
+    page = Path(__file__).parents[3] / "docs" / "scaled-gemm.md"
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
+    x, experts = names["x"].astype(np.float64), names["experts"]
+    assert_close(names["y"], x @ names["w"].T, 0.05)
+    assert_close(names["z"], np.concatenate([x[:10] @ experts[0].T, x[10:] @ experts[2].T]), 0.2)
+
+
+@only_on_gpu
+def test_a_plan_that_calls_cublaslt_follows_its_arrays(device):
+    memory = Memory(device)
+    products = [dense("tensorwise", 256, 128, 256, integers=True, seed=seed).with_bias() for seed in (0, 10)]
+    for product in products:
+        arguments, read = product.place(memory, use_fast_accum=True)
+        problem = product.problem(arguments)
+        if reason := cublaslt.unmet(problem, device):
+            pytest.skip(reason)
+        assert VARIANTS["auto"].prepare(problem, device).route == "cublaslt"
+        scaled_mm(**arguments)
+        assert_exact(read(), product.expected)
