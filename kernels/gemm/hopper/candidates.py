@@ -77,7 +77,7 @@ def _fitted(shape: Shape, problem: AnyProblem) -> Shape:
 
 def _suits(shape: Shape, problem: AnyProblem) -> bool:
     m, n, _ = typical_sizes(problem)
-    # Groups may be uneven, so a narrow tile would read some group's weights many times.
+    # Rule out a tile that is mostly empty, or a narrow one that would read B twice. Microscaled tiles start at 16 rows.
     if shape.m >= 2 * max(m, 8 if isinstance(problem, Problem) else 32) or (shape.width < 32 and shape.m < m):
         return shape.m == 16 and problem.recipe.a.swizzled and shape.m >= m
     if problem.recipe.a.swizzled:
