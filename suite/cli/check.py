@@ -42,7 +42,7 @@ def check(
     """Accept a cluster: name any GPU, link or node that is slow or wrong. The status is 0 for a pass alone."""
     from tilemark.suite.check import rounds, summary
     from tilemark.suite.check.verdict import PASS
-    from tilemark.suite.cli.execution import Session, conduct
+    from tilemark.suite.cli.execution import Joined, conduct
     from tilemark.suite.measuring.settings import Settings
     from tilemark.suite.sizes import parse_size
 
@@ -56,17 +56,17 @@ def check(
         {test: floor for test, floor in floors.items() if floor is not None},
     )
 
-    def work(session: Session) -> Status:
-        job = session.job
+    def work(joined: Joined) -> Status:
+        job = joined.job
         if not job.device.capability:
             job.settings = Settings(budget_ms=0)
         setup = rounds.set_up(chosen, job)
         buffers = rounds.allocate_buffers(job, setup)
-        with session.recording({"check": asdict(setup)}) as folder:
+        with joined.recording({"check": asdict(setup)}) as folder:
             verdict = rounds.run_check(job, setup, buffers, folder)
             if job.team.rank == 0:
                 summary.print_verdict(verdict, job.timing)
-                summary.store_verdict(verdict, job.timing, session.destination.path)
+                summary.store_verdict(verdict, job.timing, joined.destination.path)
         return Status.PASSED if verdict.outcome == PASS else Status.FAILED
 
     conduct(work, Settings(), out, resume, backend, timeout)

@@ -24,7 +24,7 @@ from tilemark.suite.runner import list_problems, narrowed, rows_cut_short, run_p
 
 
 @dataclass(frozen=True)
-class Session:
+class Joined:
     """What a measuring command works with, once its ranks have joined."""
 
     job: Job
@@ -59,7 +59,7 @@ class Session:
 
 
 def conduct(
-    work: Callable[[Session], Status],
+    work: Callable[[Joined], Status],
     settings: Settings,
     out: Path | None,
     resume: bool,
@@ -72,7 +72,7 @@ def conduct(
         destination = on_first_rank(comm, lambda: choose_destination(out, resume))
         with open_job(settings, backend, timeout_s, watchdog.activity) as job:
             try:
-                status = work(Session(job, watchdog, destination))
+                status = work(Joined(job, watchdog, destination))
             except StoppedError as signal:
                 # No report is drawn, since whoever sent the signal will not wait for long.
                 status = Status.CUT_SHORT
@@ -99,15 +99,15 @@ def execute(
     """
     stated = built_in_plan(plan, on_gpu=True) if isinstance(plan, str) else plan
 
-    def work(session: Session) -> Status:
-        job = session.job
+    def work(joined: Joined) -> Status:
+        job = joined.job
         chosen = built_in_plan(plan, on_gpu=bool(job.device.capability)) if isinstance(plan, str) else plan
         job.settings = chosen.settings
         chosen = narrowed(chosen, job, only) if only else chosen
         problems = list_problems(job, chosen)
         if first is not None:
             first(job)
-        with session.recording(chosen) as folder:
+        with joined.recording(chosen) as folder:
             status = run_problems(job, problems, folder)
             job.activity.enter("printing the results", slow=True)
             if job.team.rank == 0:

@@ -24,7 +24,6 @@ AXES: Mapping[str, tuple[str, ...]] = {
     "tile": ("collective", "layout", "dtype", "op", "rows", "columns"),
     "p2p": ("source", "target", "size_bytes"),
     "gemm": ("recipe", "model", "layer", "tp", "m", "n", "k", "groups", "skew", "data", "rounding", "rank"),
-    "gemm-allreduce": ("recipe", "model", "layer", "tp", "m", "n", "k"),
 }
 _NEVER_AXES = frozenset(
     ("kind", "benchmark", "variant", "baseline", "ranks", "status", "reason", "timing", "mode", "route", "gpu")

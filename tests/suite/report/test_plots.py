@@ -135,8 +135,8 @@ def test_rank_counts_give_a_scaling_plot_within_one_timing_kind(tmp_path):
 
 
 def test_rows_with_only_the_required_fields_still_plot(tmp_path):
-    cases = [timed(name, "auto", 2.0, samples_us=None, ranks=1) for name in ("tile", "p2p", "gemm", "gemm-allreduce")]
+    cases = [timed(name, "auto", 2.0, samples_us=None, ranks=1) for name in ("tile", "p2p", "gemm", "unheard-of")]
     cases += [timed("allreduce", "auto", 2.0, size_bytes=size, ranks=1) for size in (0, 12)]
     plots = plots_of(store(tmp_path, cases))
-    assert list(plots) == ["gemm-throughput", "gemm-allreduce-time", "allreduce-latency", "allreduce-bandwidth"]
+    assert list(plots) == ["gemm-throughput", "unheard-of-time", "allreduce-latency", "allreduce-bandwidth"]
     assert all(plot.draw().axes for plot in plots.values())
