@@ -151,10 +151,14 @@ class Timer:
     def measure(self, rivals: Sequence[Rival], cycle: int = 1) -> list[Timing]:
         """Rivals take turns, so that drift in the clocks hits them alike."""
         timings = [self._calibrate(rival, cycle) for rival in rivals]
-        while waiting := [timing for timing in timings if not self._is_done(timing)]:
-            for timing in waiting:
+        while waiting := [index for index, timing in enumerate(timings) if not self._is_done(timing)]:
+            for index in waiting:
+                timing = timings[index]
                 short = timing.sample_us < _LONG_US
                 timing.samples_us += self._sample(timing, _SAMPLES_A_TURN if short else 1, lead_in=short)
+                # A rank was held up during calibration. Samples this short would measure their own launch.
+                if not short and timing.samples_us[-1] * timing.calls < _SAMPLE_US:
+                    timings[index] = self._calibrate(rivals[index], cycle)
         return timings
 
     def conditions(self, timing: Timing) -> dict[str, Any]:

@@ -54,3 +54,9 @@ def test_a_noisy_rival_runs_until_its_budget_ends(measure):
 def test_a_slow_rival_still_gets_three_samples(measure):
     ((timing,), _) = measure([lambda: 1e6])
     assert (timing.calls, len(timing.samples_us)) == (1, 3)
+
+
+def test_a_hiccup_during_calibration_does_not_shorten_the_samples(measure):
+    costs = iter([9_000])
+    ((timing,), _) = measure([lambda: next(costs, 5)])
+    assert (timing.calls, len(timing.samples_us)) == (pytest.approx(100, abs=1), 15)
