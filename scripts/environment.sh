@@ -29,10 +29,11 @@ esac
 # The wheel would hide the machine's own MPI.
 command -v mpirun >/dev/null || extras+=,mpich
 
-wanted="$extras $(cksum < pyproject.toml)"
+target=.${extras:+[${extras#,}]}
+wanted="$target $(cksum < pyproject.toml)"
 if ! grep -qxF -- "$wanted" .venv/installed 2>/dev/null; then
-    echo "Installing tilemark[${extras#,}] into .venv"
-    .venv/bin/pip install --quiet --editable ".[${extras#,}]"
+    echo "Installing tilemark${target#.} into .venv"
+    .venv/bin/pip install --quiet --editable "$target"
     echo "$wanted" >> .venv/installed
 fi
 export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH

@@ -55,3 +55,23 @@ def test_an_install_from_a_git_url_runs_the_main_job(repository, tmp_path):
     right = {case["benchmark"] for case in read_results(tmp_path / "out").cases if case["status"] == "ok"}
     assert right >= {"allreduce", "gemm"}
     assert {plot.suffix for plot in (tmp_path / "out").rglob("*.*")} >= {".png", ".svg", ".html"}
+
+
+@pytest.mark.parametrize(
+    ("cuda", "has_mpi", "target"),
+    [("", True, "."), ("", False, ".[mpich]"), ("12", True, ".[cu12]"), ("13", False, ".[cu13,mpich]")],
+)
+def test_the_set_up_script_installs_what_the_machine_lacks_once(cuda, has_mpi, target, tmp_path):
+    tools = tmp_path / ".venv/bin"
+    tools.mkdir(parents=True)
+    stand_ins = {"pip": 'echo "$4" >> asked', "python": f"echo {cuda}"} | ({"mpirun": ""} if has_mpi else {})
+    for name, body in stand_ins.items():
+        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tools / name).chmod(0o755)
+    for name in ("cksum", "grep"):
+        (tools / name).symlink_to(shutil.which(name))
+    (tmp_path / "pyproject.toml").touch()
+    for _ in range(2):
+        command = [shutil.which("bash"), "-eu", ROOT / "scripts/environment.sh"]
+        subprocess.run(command, cwd=tmp_path, env={"PATH": str(tools)}, check=True)
+    assert (tmp_path / "asked").read_text().split() == [target]
