@@ -156,8 +156,9 @@ class Timer:
                 timing = timings[index]
                 short = timing.sample_us < _LONG_US
                 timing.samples_us += self._sample(timing, _SAMPLES_A_TURN if short else 1, lead_in=short)
-                # A rank was held up during calibration. Samples this short would measure their own launch.
-                if not short and timing.samples_us[-1] * timing.calls < _SAMPLE_US:
+                # Calibration times a long call only once, and a rank may have been held up in it.
+                timed_once = timing.sample_us >= _LONG_US * timing.calls
+                if timed_once and timing.samples_us[-1] * timing.calls < _SAMPLE_US:
                     timings[index] = self._calibrate(rivals[index], cycle)
         return timings
 

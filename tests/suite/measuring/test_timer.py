@@ -1,5 +1,7 @@
 """The timer's decisions, on a clock that the test drives."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -60,3 +62,20 @@ def test_a_hiccup_during_calibration_does_not_shorten_the_samples(measure):
     costs = iter([9_000])
     ((timing,), _) = measure([lambda: next(costs, 5)])
     assert (timing.calls, len(timing.samples_us)) == (pytest.approx(100, abs=1), 15)
+
+
+def test_a_long_sample_of_calls_that_are_cheaper_together_is_kept(monkeypatch):
+    now, samples = [0.0], itertools.count()
+    monkeypatch.setattr(timer.time, "perf_counter", lambda: now[0])
+
+    def launch(index):
+        # As in a graph, only the first call pays for the launch.
+        now[0] += 0.25e-6 if index else 5e-6
+
+    def beat():
+        assert next(samples) < 100, "the timer keeps calibrating"
+
+    clock = timer.Timer(CPU, SlowerTwin(), Settings(calls_per_sample=1000), None, beat)
+    (timing,) = clock.measure([clock.rival(launch)])
+    assert (timing.calls, len(timing.samples_us)) == (1000, 15)
+    assert timing.median_us == pytest.approx(2 * (5 + 999 * 0.25) / 1000)
