@@ -10,6 +10,7 @@ from tilemark.kernels.errors import (
     TilemarkError,
     TimedOutError,
 )
+from tilemark.kernels.fused.calls import scaled_mm_allreduce
 from tilemark.kernels.gemm import ScalingType, SwizzleType, scaled_grouped_mm, scaled_mm
 from tilemark.kernels.gemm.quantize import prepare_quantize, quantize
 from tilemark.kernels.layout import (
@@ -51,6 +52,7 @@ __all__ = [
     "row_major",
     "scaled_grouped_mm",
     "scaled_mm",
+    "scaled_mm_allreduce",
     "tile_allgather",
     "tile_allreduce",
     "tile_at",

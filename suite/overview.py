@@ -10,6 +10,8 @@ from rich.text import Text
 from tilemark.kernels.allreduce import calls
 from tilemark.kernels.allreduce.baselines.table import BASELINES
 from tilemark.kernels.allreduce.request import Request, window
+from tilemark.kernels.fused import variants as fused
+from tilemark.kernels.gemm.baselines.cublaslt_calls import missing
 from tilemark.kernels.runtime.arrays import describe
 from tilemark.kernels.runtime.topology import Level, Topology
 from tilemark.suite.benchmarks import p2p
@@ -66,6 +68,7 @@ def topology_tables(topology: Topology, multicast: bool) -> list[Table]:
 def variant_tables(job: Job) -> list[Table]:
     """Collective."""
     from tilemark.suite.benchmarks.gemm.listing import listings
+    from tilemark.suite.benchmarks.gemm_allreduce.axes import BASELINES as VENDOR_PATHS
 
     team = job.team
     staging = describe(team.staging.array)
@@ -78,6 +81,11 @@ def variant_tables(job: Job) -> list[Table]:
         "Allreduce baselines": baselines,
         "Point to point": [(name, summary, None) for name, summary in p2p.VARIANTS.items()],
         **listings(job.device),
+        "GEMM-allreduce variants": [
+            (name, summary, team.topology.why_not_flat if name in fused.EXCHANGES else calls.unmet(team, "auto"))
+            for name, summary in fused.SUMMARIES.items()
+        ],
+        "GEMM-allreduce baselines": [(name, summary, missing(job.device)) for name, summary in VENDOR_PATHS.items()],
     }
     return [
         _table(title, ("name", "what it is", "here"), [(name, what, why_not or "runs") for name, what, why_not in rows])

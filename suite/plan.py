@@ -31,7 +31,7 @@ def require_within_limit(cases: int) -> None:
 
 def _count_cases(name: str, axes: Any) -> int:
     """The points on a step's axes, or fewer where the number depends on the ranks. The runner counts those exactly."""
-    if name == "gemm":
+    if name in ("gemm", "gemm-allreduce"):
         return len(axes.cases(on_gpu=True))
     lists = {key: values for key, values in vars(axes).items() if isinstance(values, tuple) and key != "variants"}
     if name == "allreduce":

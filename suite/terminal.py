@@ -89,6 +89,9 @@ def _table(benchmark: Benchmark, title: str, columns: dict[str, list[Row]]) -> T
         table.add_row(Text(variant + " *" * first["baseline"]), *cells)
     rates, leads = zip(*(_summary(benchmark, rows) for rows in columns.values()), strict=True)
     table.add_section()
+    details = [benchmark.details(ours) if (ours := _fastest(rows, False)) else {} for rows in columns.values()]
+    for label in dict.fromkeys(label for lines in details for label in lines):
+        table.add_row(label, *(lines.get(label, "") for lines in details))
     for label, figures in ((f"our best, {benchmark.rate[1]}", rates), ("over best baseline *", leads)):
         if any(figures):
             table.add_row(label, *figures, style="bold")

@@ -10,6 +10,7 @@ from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.bridge import Pointer
 from tilemark.kernels.runtime.device import CompileOnly
 from tilemark.kernels.runtime.peer_buffer import Peers
+from tilemark.kernels.runtime.topology import Place, Topology
 from tilemark.kernels.runtime.workspace import DeviceTeam, channel_count
 
 
@@ -19,6 +20,10 @@ class DescribedTeam:
     size: int
     rank: int = 0
     sm_count: int = 132
+
+    @property
+    def topology(self):
+        return Topology.predicted([Place("host", 0, "0", None, self.sm_count)] * self.size, None)
 
     @property
     def channels(self):

@@ -61,5 +61,6 @@ def tile_call(
         1,
         tl.arange(0, threads()),
         tl.arange(0, 8 * UNIT_BYTES // bits),
+        (tl.arange(0, 1),),
         False,
     )

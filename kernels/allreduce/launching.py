@@ -47,7 +47,7 @@ class Algorithm:
 
     `pieces(ranks)` is the number in a span. `most_units(ranks, itemsize)` is the largest piece that its part of the
     workspace can hold. Without a `start`, `wait(call)` is the whole kernel: it orders itself against the stream, and a
-    block takes one span at most.
+    block takes one span at most. With a `gate`, which is launched before and after it, its blocks need no channel.
     """
 
     start: Any
@@ -56,6 +56,7 @@ class Algorithm:
     symmetric_source: bool = False
     symmetric_target: bool = False
     most_units: Callable[[int, int], int] = lambda ranks, itemsize: MOST_ELEMENTS
+    gate: Any = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ def collective(
         tl.num_programs(0),
         tl.arange(0, units),
         tl.arange(0, lanes),
+        (tl.arange(0, 1),),
         True,
     )
     if start is None:
@@ -137,6 +139,8 @@ class Geometry:
 
     @property
     def most_blocks(self) -> int:
+        if self.algorithm.gate is not None:
+            return MOST_ELEMENTS
         return min(self.team.channels, self.team.sm_count * self.shape.blocks_per_sm)
 
     def spans(self, rows: int, columns: int) -> int:

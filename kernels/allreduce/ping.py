@@ -13,7 +13,7 @@ from tilemark.kernels.runtime.workspace import FLAGS, DeviceTeam
 @triton.jit(do_not_specialize=["team", "first", "second", "trips"])
 def _ping(team: DeviceTeam, first: tl.tensor, second: tl.tensor, trips: tl.tensor, heard: tl.tensor) -> None:
     nothing = View(team.workspace, 0, 0, 0)
-    call = Call(team, 0, nothing, nothing, 0, 0, 0, 0, 0, 0, 1, tl.arange(0, 1), tl.arange(0, 1), False)
+    call = Call(team, 0, nothing, nothing, 0, 0, 0, 0, 0, 0, 1, tl.arange(0, 1), tl.arange(0, 1), (), False)
     epoch = next_epoch(call)
     if (team.rank == first) | (team.rank == second):
         partner = first + second - team.rank

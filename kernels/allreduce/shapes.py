@@ -35,6 +35,11 @@ def two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
     return Shape(8, 1, 1) if size_bytes <= _MIB else Shape(16, 2, 1)
 
 
+def gated(ranks: int, sm_count: int, size_bytes: int) -> Shape:
+    """Small blocks, which end soon after their neighbours."""
+    return Shape(8, 1, 4) if ranks <= 4 else Shape(4, 1, 4)
+
+
 def relayed(ranks: int, sm_count: int, size_bytes: int) -> Shape:
     """The largest span that fits in registers, since each one costs two barriers."""
     return Shape(4, 4, 4) if ranks <= 2 else Shape(4, 4, 2) if ranks <= 4 else Shape(4, 1, 4)

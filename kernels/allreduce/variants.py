@@ -13,6 +13,7 @@ from tilemark.kernels.allreduce.algorithms import (
     one_shot_pull,
     one_shot_push,
     ring,
+    two_shot_gated,
     two_shot_pull,
     two_shot_push,
     two_shot_staged,
@@ -21,6 +22,7 @@ from tilemark.kernels.allreduce.launching import MOST_ELEMENTS, Algorithm, Geome
 from tilemark.kernels.allreduce.primitives.call import UNIT_BYTES
 from tilemark.kernels.allreduce.request import Prepared, Request, in_sequence
 from tilemark.kernels.runtime.arrays import Array
+from tilemark.kernels.runtime.bridge import Launch
 from tilemark.kernels.runtime.peer_buffer import Peers
 from tilemark.kernels.runtime.team import Team
 from tilemark.kernels.runtime.workspace import INBOX_HALF, MAILBOX_HALF, RELAY_HALF
@@ -56,23 +58,28 @@ class Variant:
         """Set up a request whose arrays are symmetric where the algorithm needs that."""
         shape = shape or self.shape(team.size, team.sm_count, request.size_bytes)
         geometry = Geometry(team, self.algorithm, shape, request.dtype.itemsize)
-        if self.algorithm.start is not None:
+        if self.algorithm.start is not None or self.algorithm.gate is not None:
             parts = list(request.segments(MOST_ELEMENTS))
         else:
             parts = list(request.segments(geometry.most_blocks * geometry.span_units * geometry.lanes))
             if parts and geometry.spans(1, parts[-1].count) > geometry.most_blocks:
                 # The left-over elements are one span too many.
                 parts[-1:] = parts[-1].segments(parts[-1].count // geometry.lanes * geometry.lanes)
-        launches = [
-            geometry.bind(
+
+        def bind(geometry: Geometry, part: Request) -> Launch:
+            return geometry.bind(
                 Operand(self.operand(team, part.source, self.algorithm.symmetric_source)),
                 Operand(self.operand(team, part.target, self.algorithm.symmetric_target)),
                 (1, part.count),
                 request.op,
                 multicast_workspace=self.multicast_workspace,
             )
-            for part in parts
-        ]
+
+        launches = [bind(geometry, part) for part in parts]
+        if self.algorithm.gate is not None:
+            one_warp = Geometry(team, Algorithm(None, self.algorithm.gate, whole), Shape(1, 1, 1), geometry.itemsize)
+            gate = bind(one_warp, request.window(0, 1))
+            launches = [gate, *launches, gate]
         return Prepared(in_sequence(launches), str(shape))
 
 
@@ -101,7 +108,7 @@ def _fp32_slots(ranks: int, itemsize: int) -> int:
     return slots_in(RELAY_HALF, 4 // itemsize)(ranks, itemsize)
 
 
-SYMMETRIC = {"symmetric_source": True, "symmetric_target": True}
+SYMMETRIC: dict[str, Any] = {"symmetric_source": True, "symmetric_target": True}
 
 FOUR_FORMS = {
     "one_shot_push": Variant(
@@ -139,6 +146,11 @@ FLAT_VARIANTS = TILE_VARIANTS | {
         "two-shot push with no barrier",
         Algorithm(None, low_latency_two_shot.run, shared_out, most_units=slots_in(MAILBOX_HALF, 2)),
         shapes.low_latency_two_shot,
+    ),
+    "two_shot_gated": Variant(
+        "two-shot push between two barrier kernels, for large arrays",
+        Algorithm(None, two_shot_gated.run, shared_out, gate=two_shot_gated.gate, **SYMMETRIC),
+        shapes.gated,
     ),
     "two_shot_staged": Variant(
         "two-shot through a small relay, for ordinary arrays",

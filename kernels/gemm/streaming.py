@@ -14,6 +14,7 @@ from triton.experimental.gluon.language.nvidia.ampere import mma_v2
 from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
+from tilemark.kernels.gemm.head_start import prefetch_weights
 from tilemark.kernels.gemm.partial_sums import PartialSums, join_splits
 from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
@@ -108,8 +109,10 @@ def _output_layout(shape: Shape) -> Any:
     )
 
 
-@gluon.jit(do_not_specialize=["call", "splits"])
-def streaming_gemm(call: Call, sums: PartialSums, splits: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr) -> None:
+@gluon.jit(do_not_specialize=["call", "splits", "head_start"])
+def streaming_gemm(
+    call: Call, sums: PartialSums, splits: gl.tensor, head_start: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
+) -> None:
     index, split = gl.program_id(0) // splits, gl.program_id(0) % splits
     lanes = warp_lanes(FORMAT)
     if FORMAT.split != "":
@@ -123,6 +126,10 @@ def streaming_gemm(call: Call, sums: PartialSums, splits: gl.tensor, FORMAT: gl.
     columns = gl.arange(0, SHAPE.n, gl.SliceLayout(1, layout))[:, None]
     rows = gl.arange(0, SHAPE.m, gl.SliceLayout(0, layout))[None, :]
     if FORMAT.split == "":
+        if (row == 0) & (head_start > 0):
+            first = first_step * SHAPE.step_bytes
+            end = gl.minimum(last_step * SHAPE.step_bytes, call.k_units // FORMAT.values_per_byte * 16)
+            prefetch_weights(call.b, column, first, gl.minimum(end, first + head_start), SHAPE.n, FORMAT)
         follow_previous_kernel(row | column | first_step | last_step)
     factors = load_factors(product, row + rows, column + columns, FORMAT)
     shares = accumulate(product, row, column, first_step, last_step, FORMAT, SHAPE)
@@ -132,7 +139,9 @@ def streaming_gemm(call: Call, sums: PartialSums, splits: gl.tensor, FORMAT: gl.
         store_tile(apply_factors(total, factors, FORMAT), product, row + rows, column + columns)
 
 
-def plan_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, splits: int) -> Plan:
+def plan_with(
+    problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, splits: int, head_start: int = 0
+) -> Plan:
     tiles = most_tiles(problem, shape.m, shape.n)
     shared_tiles = tiles if splits > 1 else 0
     step = kernel_step(
@@ -143,6 +152,7 @@ def plan_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: 
         lambda moved: {"call": call_of(moved)},
         sums=workspace.partial_sums(shared_tiles * splits * shape.m * shape.n, shared_tiles),
         splits=splits,
+        head_start=head_start,
         FORMAT=format_of(problem),
         SHAPE=shape,
         num_warps=shape.warps,

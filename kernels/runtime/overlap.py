@@ -26,7 +26,7 @@ def admit_next_kernel() -> None:
 
 @triton.jit
 def follow_previous_kernel(ready: tl.tensor = 0) -> None:
-    """Both of the above, for a kernel that waits for no other rank.
+    """Both of the above.
 
     `ready` is any int32 that is never negative. Testing it keeps the assembler from moving the wait ahead of the
     arithmetic that makes it, which then overlaps the previous kernel.

@@ -14,6 +14,8 @@ from tilemark.suite.job import Job
 from tilemark.suite.records import bus_factor
 
 ROUND_TRIPS = 128
+# Many times any L2.
+COPY_BYTES = 2**28
 
 
 def timed(launch: Launch) -> Callable[[int], None]:
@@ -28,6 +30,19 @@ def _median_us(job: Job, launch: Launch) -> float:
 def _signal_us(job: Job) -> float:
     heard = job.device.xp.empty(1, np.int32)
     return _median_us(job, bind_ping(job.team, 0, 1, ROUND_TRIPS, pointer(heard))) / (2 * ROUND_TRIPS)
+
+
+def copy_gbps_of_each_rank(job: Job) -> float:
+    """Collective. Bytes read plus bytes written, when all ranks copy at once."""
+
+    def measure() -> float:
+        source, target = job.device.xp.empty((2, COPY_BYTES // 4), np.float32)
+        whole = Region(source.size, source.size, 0, 0, 1, source.size)
+        Pattern(job.device, job.team.rank, job.team.size, 0).fill(describe(source), whole)
+        copy = bind_copy(job.device, pointer(source), pointer(target), source.size)
+        return 2 * COPY_BYTES / _median_us(job, copy) / 1e3
+
+    return job.team.resource("copy_gbps", measure)
 
 
 def _put_us(job: Job, request: Request) -> float:

@@ -21,6 +21,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "allreduce": allreduce.allreduce,
         "tile": commands.tile,
         "gemm": gemm.gemm,
+        "gemm-allreduce": gemm.gemm_allreduce,
         "p2p": commands.p2p,
         "check": check.check,
         "topo": commands.topo,

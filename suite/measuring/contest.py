@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from tilemark.suite.measuring.problem import Contest, Entry, Problem, Skip
@@ -35,14 +36,14 @@ def _passes(case: _Case, timer: Timer, when: str) -> bool:
     return not wrong
 
 
-def _enter(contest: Contest, row: Row, timer: Timer) -> _Case | None:
+def _enter(contest: Contest, row: Row, timer: Timer, rival_of: Callable[..., Rival]) -> _Case | None:
     entry = contest.enter(row["variant"])
     answers = timer.comm.allgather(entry if isinstance(entry, Skip) else entry.capturable)
     if skips := [answer for answer in answers if isinstance(answer, Skip)]:
         row.update(status="skipped", reason=skips[0].reason)
         return None
     assert isinstance(entry, Entry)
-    rivals = [timer.rival(launch, all(answers)) for launch in (entry.launch, *entry.companions.values())]
+    rivals = [rival_of(launch, all(answers)) for launch in (entry.launch, *entry.companions.values())]
     row.update(entry.fields, mode=rivals[0].mode)
     return _Case(row, entry, rivals)
 
@@ -51,18 +52,19 @@ def run_contest(problem: Problem, rows: list[Row], timer: Timer, phase: Callable
     """Fill in each variant's row. A row still has no `status` if an exception cut its case short."""
     phase("allocating")
     with problem.open() as contest:
-        cases = []
+        cases, rival_of = [], cache(timer.rival)
         for row in rows:
             phase(f"setting up {row['variant']}")
-            if case := _enter(contest, row, timer):
+            if case := _enter(contest, row, timer, rival_of):
                 phase(f"checking {row['variant']}")
                 if _passes(case, timer, "before"):
                     cases.append(case)
         phase("timing")
-        timings = iter(timer.measure([rival for case in cases for rival in case.rivals], contest.cycle))
+        rivals = list(dict.fromkeys(rival for case in cases for rival in case.rivals))
+        timings = dict(zip(rivals, timer.measure(rivals, contest.cycle), strict=True))
         for case in cases:
-            timing = next(timings)
-            companions = {name: round(next(timings).median_us, 4) for name in case.entry.companions}
+            timing, *others = (timings[rival] for rival in case.rivals)
+            companions = {name: round(x.median_us, 4) for name, x in zip(case.entry.companions, others, strict=True)}
             phase(f"checking {case.row['variant']} again")
             if _passes(case, timer, "after"):
                 median_us = timing.median_us / contest.repeats
@@ -75,4 +77,5 @@ def run_contest(problem: Problem, rows: list[Row], timer: Timer, phase: Callable
                     **contest.rates(median_us),
                     **timer.conditions(timing),
                 )
+                case.row.update(contest.conclude(case.row))
         phase("freeing")

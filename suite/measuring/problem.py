@@ -34,7 +34,8 @@ class Entry:
     `launch(i)` enqueues call number i on the current stream and is all that is timed; i lets it rotate operands.
     `check(run)` draws fresh inputs, poisons the outputs, calls `run()` and judges them. `run()` makes call number 0,
     as a graph replay when graphs are being timed, so `launch` must keep using the same memory.
-    `companions` are timed in the same way, and each one's median is stored in the row under its key.
+    `companions` are timed in the same way, and each one's median is stored in the row under its key. One that
+    several entries share is timed once.
     """
 
     launch: Callable[[int], None]
@@ -50,13 +51,14 @@ class Contest:
 
     `enter(variant)` sets one variant up. `rates(median_us)` gives the figures that follow from a time. Each sample
     makes a whole number of `cycle` calls, the length of the operand rotation. Times are divided by `repeats`, for a
-    call that does the measured thing several times over.
+    call that does the measured thing several times over. `conclude(row)` gives figures that need the companions too.
     """
 
     enter: Callable[[str], Entry | Skip]
     rates: Callable[[float], Fields]
     cycle: int = 1
     repeats: int = 1
+    conclude: Callable[[Fields], Fields] = lambda row: {}
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ AXES: Mapping[str, tuple[str, ...]] = {
     "tile": ("collective", "layout", "dtype", "op", "rows", "columns"),
     "p2p": ("source", "target", "size_bytes"),
     "gemm": ("recipe", "model", "layer", "tp", "m", "n", "k", "groups", "skew", "data", "rounding", "rank"),
+    "gemm-allreduce": ("recipe", "model", "layer", "tp", "m", "n", "k", "data", "rounding"),
 }
 _NEVER_AXES = frozenset(
     ("kind", "benchmark", "variant", "baseline", "ranks", "status", "reason", "timing", "mode", "route", "gpu")

@@ -17,6 +17,7 @@ _SETTING_AXES: Mapping[str, tuple[str, ...]] = {
     "allreduce": ("dtype", "op", "in_place", "memory"),
     "tile": ("collective", "dtype", "op"),
     "gemm": ("data",),
+    "gemm-allreduce": ("data",),
 }
 # Facts that change from one job to the next on a cluster of like nodes.
 _PLACEMENT_FACTS = ("hosts", "GPU UUIDs", "CPU binding", "topology", "$SLURM", "$CUDA_MPS", "$CUDA_VISIBLE_DEVICES")

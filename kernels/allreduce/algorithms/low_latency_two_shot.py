@@ -28,8 +28,8 @@ def _exchange(call: Call, span: Span, _: tl.tensor) -> None:
         masks = masks + (cut(call, span, rank).mask,)
     half = current_half(call)
     for rank in tl.static_range(ranks):
-        send(call, rank, half, 0, seal(shares[rank]), masks[rank])
-    result = seal(reduce_mail(call, half, mine, seal(own)))
+        send(call, rank, half, 0, seal(call, shares[rank]), masks[rank])
+    result = seal(call, reduce_mail(call, half, 0, mine, seal(call, own)))
     for rank in tl.static_range(ranks):
         send(call, rank, half, 1, result, mine.mask)
     results = receive(call, half, 1, masks, result)

@@ -12,14 +12,14 @@ from tilemark.kernels.allreduce.primitives.transfer import pull, push
 
 
 @triton.jit
-def _reduce_share(call: Call, span: Span, epoch: tl.tensor) -> None:
+def reduce_share(call: Call, span: Span, epoch: tl.tensor) -> None:
     piece = cut(call, span, call.team.rank)
     push(call, piece, finish(call, pull(call, piece)))
 
 
 @triton.jit
 def start(call: Call) -> Any:
-    return fenced_sweep(_reduce_share, call, len(call.team.workspace.ranks))
+    return fenced_sweep(reduce_share, call, len(call.team.workspace.ranks))
 
 
 wait = wait_for

@@ -13,7 +13,7 @@ import triton.language as tl
 from tilemark.kernels.allreduce.primitives.call import Call, in_channel, pick, sweep
 from tilemark.kernels.allreduce.primitives.deadline import keep_waiting, spin_ptx
 from tilemark.kernels.allreduce.primitives.multimem import fence_aliases
-from tilemark.kernels.runtime.bridge import capability, clock_ns, threads
+from tilemark.kernels.runtime.bridge import capability, clock_ns, thread_ids
 from tilemark.kernels.runtime.workspace import FLAGS, MISSING
 
 EVERYONE = tl.constexpr(-1)
@@ -39,7 +39,7 @@ def _signal_ptx(release: bool) -> str:
 @triton.jit
 def signal(call: Call, epoch: tl.tensor, rank: tl.tensor = EVERYONE, release: tl.constexpr = True) -> None:
     """Tell a rank that this block's reads and writes so far are done. A release at system scope."""
-    ranks = tl.arange(0, threads())
+    ranks = thread_ids()
     flags = in_channel(call, pick(call.team.workspace.ranks, ranks), FLAGS, tl.int32) + (call.team.rank + 0 * ranks)
     wanted = _chosen(call, ranks, rank) | (ranks == call.team.rank)
     fence_aliases(call)
@@ -69,7 +69,7 @@ def _wait_ptx() -> str:
 def wait_for(call: Call, epoch: tl.tensor, rank: tl.tensor = EVERYONE) -> None:
     """Wait until a rank has signalled an epoch. An acquire at system scope, for the whole block."""
     team = call.team
-    ranks = tl.arange(0, threads())
+    ranks = thread_ids()
     flags = in_channel(call, team.workspace.local, FLAGS, tl.int32) + ranks
     wanted = _chosen(call, ranks, rank) & (ranks != team.rank)
     if capability() == 0:

@@ -29,6 +29,7 @@ class View(NamedTuple):
 class Call(NamedTuple):
     """`units` and `lanes` are ranges, whose lengths carry the units in a piece and the elements in a full unit.
 
+    `lone` holds the lanes of an element that is a unit of its own, or is empty if rows are whole units.
     `opens_kernel` says that the kernel has touched no array before this call.
     """
 
@@ -45,6 +46,7 @@ class Call(NamedTuple):
     blocks: Any
     units: Any
     lanes: Any
+    lone: Any
     opens_kernel: Any
 
 
@@ -96,10 +98,11 @@ def sweep(
     """Run `step(call, span, argument)` on this block's spans with an index below `limit`; return how many."""
     width: tl.constexpr = call.lanes.shape[0]
     full = call.columns // width
-    none = tl.zeros((), tl.int32)
+    none = tl.cast(0, tl.int32)
     turn, end = _sweep_columns(step, call, argument, none, none, full, none, call.lanes, limit, pieces)
-    left_over = call.columns % width
-    turn, _ = _sweep_columns(step, call, argument, turn, end, left_over, full * width, tl.arange(0, 1), limit, pieces)
+    if len(call.lone) > 0:
+        left_over = call.columns % width
+        turn, _ = _sweep_columns(step, call, argument, turn, end, left_over, full * width, call.lone[0], limit, pieces)
     return turn
 
 

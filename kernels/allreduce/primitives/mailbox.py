@@ -14,7 +14,7 @@ import triton.language as tl
 from tilemark.kernels.allreduce.primitives.call import Call, in_channel
 from tilemark.kernels.allreduce.primitives.deadline import keep_waiting, spin_ptx
 from tilemark.kernels.allreduce.primitives.words import store_words, to_words
-from tilemark.kernels.runtime.bridge import capability, clock_ns
+from tilemark.kernels.runtime.bridge import capability, clock_ns, laid_like
 from tilemark.kernels.runtime.workspace import MAILBOX, MAILBOX_HALF, MISSING, PARITY
 
 _EMPTY, _OTHER_NAN = tl.constexpr(0xFFFFFFFF), tl.constexpr(0x7FFFFFFF)
@@ -33,9 +33,11 @@ def switch_halves(call: Call, half: tl.tensor) -> None:
 
 
 @triton.jit
-def seal(values: tl.tensor) -> Any:
+def seal(call: Call, values: tl.tensor) -> Any:
     """Return a piece's values as words, none of which looks empty."""
-    return [tl.where(word == _EMPTY, _OTHER_NAN, word).to(tl.uint32) for word in to_words(values)]
+    return [
+        laid_like(tl.where(word == _EMPTY, _OTHER_NAN, word).to(tl.uint32), call.units) for word in to_words(values)
+    ]
 
 
 @triton.jit
@@ -45,7 +47,7 @@ def _slot(call: Call, workspace: tl.tensor, half: tl.tensor, slot: tl.tensor) ->
 
 
 @triton.jit
-def send(call: Call, rank: tl.constexpr, half: tl.tensor, row: tl.constexpr, words: tl.tuple, mask: tl.tensor) -> None:
+def send(call: Call, rank: tl.constexpr, half: tl.tensor, row: tl.tensor, words: tl.tuple, mask: tl.tensor) -> None:
     """Post sealed words to another rank. A row of the mailbox has one slot for each sender."""
     workspaces = call.team.workspace.ranks
     pointers = _slot(call, workspaces[rank], half, row * len(workspaces) + call.team.rank)
@@ -112,15 +114,15 @@ def _poll(call: Call, slots: tl.tensor, awaited: tl.tensor, own: tl.tuple) -> An
 
 
 @triton.jit
-def receive(call: Call, half: tl.tensor, row: tl.constexpr, masks: tl.tuple, own: tl.tuple) -> Any:
+def receive(call: Call, half: tl.tensor, row: tl.tensor, masks: tl.tuple, own: tl.tuple) -> Any:
     """Wait for a row of the mailbox, and empty it. Return each sender's words, with `own` in this rank's place."""
     senders: tl.constexpr = len(masks)
     slots = _slot(call, call.team.workspace.local, half, row * senders)
-    awaited = tl.zeros(call.units.shape, tl.int32)
+    awaited = 0 * call.units
     for sender in tl.static_range(senders):
         awaited |= (masks[sender] & (sender != call.team.rank)).to(tl.int32) << sender
     words = _poll(call, slots, awaited, own)
-    empty = tl.full(call.units.shape, _EMPTY, tl.uint32)
+    empty = tl.cast(_EMPTY, tl.uint32)
     received: tl.tuple = ()
     for sender in tl.static_range(senders):
         slot = slots + sender * 4 * call.units.shape[0]

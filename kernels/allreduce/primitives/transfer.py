@@ -8,6 +8,7 @@ import triton.language as tl
 from tilemark.kernels.allreduce.primitives import multimem
 from tilemark.kernels.allreduce.primitives.call import Call, Piece, View, in_channel, only_if, pick
 from tilemark.kernels.allreduce.primitives.reduction import combine
+from tilemark.kernels.runtime.bridge import laid_like
 
 
 @triton.jit
@@ -27,7 +28,8 @@ def load_from(base: tl.tensor, view: View, piece: Piece) -> Any:
 
 @triton.jit
 def store_to(base: tl.tensor, view: View, piece: Piece, values: tl.tensor) -> None:
-    tl.store(_addresses(base, view, piece), values, piece.mask[:, None])
+    addresses = _addresses(base, view, piece)
+    tl.store(addresses, laid_like(values, addresses), piece.mask[:, None])
 
 
 @triton.jit

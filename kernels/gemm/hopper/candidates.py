@@ -20,7 +20,9 @@ _PROMOTING = (
     (1, 1, 16, 2, 0),
     (2, 1, 16, 2, 0),
     (1, 1, 32, 2, 0),
+    (2, 1, 32, 2, 0),
     (1, 1, 64, 2, 0),
+    (2, 1, 64, 2, 0),
     (1, 1, 128, 2, 0),
     (1, 1, 64, 1, 0),
     (1, 1, 128, 1, 0),
@@ -62,12 +64,15 @@ def stage_bytes(shape: Shape, problem: AnyProblem) -> int:
 
 
 def _fitted(shape: Shape, problem: AnyProblem) -> Shape:
-    """The shape with as many stages as shared memory holds, and without outboxes where TMA cannot store."""
+    """The shape with as many stages as shared memory holds, and without outboxes where TMA cannot store.
+
+    Nor has it any with a courier, which would have to wait for TMA's stores.
+    """
     out_bytes = problem.out.dtype.itemsize
     is_matrix = isinstance(problem, Problem) or problem.split is Split.M
-    outboxes = shape.outboxes if out_bytes == 2 and is_matrix else 0
+    outboxes = shape.outboxes if out_bytes == 2 and is_matrix and not shape.courier else 0
     pieces = shape.warpgroups * (max(1, outboxes) * 64 * min(64, shape.width) * out_bytes + 512)
-    room = _SHARED_BYTES // shape.resident - 1024 - pieces - 256
+    room = _SHARED_BYTES // shape.resident - 1024 - pieces - 320
     # A promotion that outlasts a multiplication keeps the warpgroups out of step by itself.
     slow_promotion = scales_by_row(shape, problem)[1] and shape.height * shape.width > 128 * 128
     take_turns = shape.warpgroups > 1 and shape.width >= 64 and not is_chained(problem) and not slow_promotion
@@ -77,6 +82,9 @@ def _fitted(shape: Shape, problem: AnyProblem) -> Shape:
 
 def _suits(shape: Shape, problem: AnyProblem) -> bool:
     m, n, _ = typical_sizes(problem)
+    if shape.courier:
+        # Every thread of a warpgroup needs 16 bytes of the tile to itself.
+        m = max(m, 16)
     # Rule out a tile that is mostly empty, or a narrow one that would read B twice. Microscaled tiles start at 16 rows.
     if shape.m >= 2 * max(m, 8 if isinstance(problem, Problem) else 32) or (shape.width < 32 and shape.m < m):
         return shape.m == 16 and problem.recipe.a.swizzled and shape.m >= m
@@ -91,11 +99,13 @@ def _suits(shape: Shape, problem: AnyProblem) -> bool:
     return left if left != right else not shape.transposed or shape.warpgroups == 3
 
 
-def shapes(problem: AnyProblem) -> Iterator[Shape]:
+def shapes(problem: AnyProblem, courier: bool = False) -> Iterator[Shape]:
     table = _UNPACKING if problem.recipe.a.swizzled else _CHAINED if is_chained(problem) else _PROMOTING
     for warpgroups, slabs, width, resident, outboxes in table:
         for transposed in (True, False):
-            shape = _fitted(Shape(warpgroups, slabs, width, 0, transposed, resident, outboxes), problem)
+            shape = _fitted(
+                Shape(warpgroups, slabs, width, 0, transposed, resident, outboxes, courier=courier), problem
+            )
             if shape.stages >= 2 and _suits(shape, problem):
                 yield shape
 

@@ -7,28 +7,18 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from tilemark.kernels.gemm.arguments import Call
+from tilemark.kernels.gemm.head_start import prefetch_weights
+from tilemark.kernels.gemm.hopper.handover import hand_over, make_handover, take_over
 from tilemark.kernels.gemm.hopper.main_loop import accumulate, baton
 from tilemark.kernels.gemm.hopper.output import join_shared, make_outboxes, prefetch_factors, store_slabs
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, fill, make_ring
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, fetch_descriptor, fill, make_ring
+from tilemark.kernels.gemm.hopper.registers import helper_registers, multiplier_registers, registers_at_launch
 from tilemark.kernels.gemm.hopper.schedule import Schedule, Share, share_of_block, work_of_turn
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.recipes import ScalingType
 from tilemark.kernels.gemm.tiles import count_tiles, find_tile, warp_lanes
+from tilemark.kernels.runtime.bridge import specialize
 from tilemark.kernels.runtime.overlap import follow_previous_kernel
-
-LOADER_REGISTERS = gl.constexpr(40)
-
-
-@gluon.constexpr_function
-def registers_at_launch(shape: Any) -> int:
-    """Registers a thread, with the loading warps counted as the warpgroup that they occupy."""
-    return min(168, 512 // (shape.resident * (shape.warpgroups + 1)) // 8 * 8)
-
-
-@gluon.constexpr_function
-def _multiplier_registers(shape: Any) -> int:
-    pool = registers_at_launch(shape) * (shape.warpgroups + 1) - LOADER_REGISTERS.value
-    return int(min(248, pool // shape.warpgroups // 8 * 8))
 
 
 @gluon.jit
@@ -65,6 +55,21 @@ def _staged_scales(format: Any, shape: Any, left: bool) -> Any:
 
 
 @gluon.jit
+def _prefetch(call: Call, schedule: Schedule, share: Share, FORMAT: gl.constexpr, SHAPE: gl.constexpr) -> None:
+    """Of the tiles that use the same weights, the first asks for them."""
+    step_bytes: gl.constexpr = 128 // FORMAT.values_per_byte
+    row_bytes = call.k_units * (2 * call.b.data.dtype.element_ty.primitive_bitwidth // FORMAT.values_per_byte)
+    wanted = schedule.head_start
+    for turn in range(gl.minimum(share.turns, gl.cdiv(wanted, schedule.steps))):
+        index, first, last = work_of_turn(schedule, share, turn)
+        _, row, column = find_tile(index, call, warp_lanes(FORMAT), FORMAT, SHAPE.m, SHAPE.n)
+        end = gl.minimum(gl.minimum(last, first + wanted) * step_bytes, row_bytes)
+        if row == 0:
+            prefetch_weights(call.b, column, first * step_bytes, end, SHAPE.n, FORMAT)
+        wanted -= last - first
+
+
+@gluon.jit
 def _load(
     ring: Ring,
     descriptor: tma.tensor_descriptor,
@@ -74,12 +79,17 @@ def _load(
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> None:
+    buffers = ring.left if LEFT else ring.right
+    if schedule.warm != 0:
+        fetch_descriptor(buffers, descriptor)
     share = _begin(call, schedule, FORMAT, SHAPE)
+    if FORMAT.split == "" and SHAPE.transposed == LEFT:
+        _prefetch(call, schedule, share, FORMAT, SHAPE)
     position = (gl.to_tensor(0), gl.to_tensor(0))
     for turn in range(share.turns):
         _, product, origins, first, last = _turn(call, schedule, share, turn, FORMAT, SHAPE)
         side = product.b if SHAPE.transposed == LEFT else product.a
-        buffers, first_row = (ring.left, origins[0]) if LEFT else (ring.right, origins[1])
+        first_row = origins[0] if LEFT else origins[1]
         position = fill(
             ring, buffers, position, descriptor, side, first_row, first, last, _staged_scales(FORMAT, SHAPE, LEFT)
         )
@@ -89,6 +99,7 @@ def _load(
 def _multiply(
     ring: Ring,
     outboxes: gl.tuple,
+    handover: gl.tuple,
     call: Call,
     sums: PartialSums,
     schedule: Schedule,
@@ -111,13 +122,49 @@ def _multiply(
                 totals, complete = join_shared(totals, sums, schedule, index - share.whole_tiles, GROUP, SHAPE)
         if FORMAT.split != "" or complete:
             store_slabs(totals, factors, outboxes, product, left_row, origins[1], FORMAT, SHAPE)
+        if SHAPE.courier:
+            if turn + 1 < share.turns:
+                hand_over(handover, turn)
     if GROUP == 0:
         baton("sync", 0, SHAPE)
     if SHAPE.outboxes:
         tma.store_wait(0)
 
 
-@gluon.jit(do_not_specialize=["call", "schedule"])
+@gluon.jit
+def _deliver(
+    call: Call,
+    schedule: Schedule,
+    turn: gl.tensor,
+    cargo: gl.tuple,
+    DELIVER: gl.constexpr,
+    LAST: gl.constexpr,
+    FORMAT: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> None:
+    share = _begin(call, schedule, FORMAT, SHAPE)
+    _, _, origins, _, _ = _turn(call, schedule, share, turn, FORMAT, SHAPE)
+    row, column = (origins[1], origins[0]) if SHAPE.transposed else origins
+    registers: gl.constexpr = registers_at_launch(SHAPE) if LAST else helper_registers(SHAPE)
+    DELIVER(cargo, call, row, column, turn, LAST, SHAPE, registers)
+
+
+@gluon.jit
+def _carry(
+    handover: gl.tuple,
+    call: Call,
+    schedule: Schedule,
+    cargo: gl.tuple,
+    DELIVER: gl.constexpr,
+    FORMAT: gl.constexpr,
+    SHAPE: gl.constexpr,
+) -> None:
+    for turn in range(_begin(call, schedule, FORMAT, SHAPE).turns - 1):
+        take_over(handover, turn)
+        _deliver(call, schedule, turn, cargo, DELIVER, False, FORMAT, SHAPE)
+
+
+@gluon.jit(do_not_specialize=["call", "schedule", "cargo"])
 def persistent_gemm(
     left: tma.tensor_descriptor,
     right: tma.tensor_descriptor,
@@ -125,40 +172,29 @@ def persistent_gemm(
     call: Call,
     sums: PartialSums,
     schedule: Schedule,
+    cargo: gl.tuple,
+    DELIVER: gl.constexpr,
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> None:
+    """With a courier, `DELIVER(cargo, call, row, column, turn, last, SHAPE, registers)` is called for each tile.
+
+    Two warps do that while later tiles are computed. The last tile is left to a warpgroup, which has more registers.
+    """
     ring = make_ring(left, right, _staged_scales(FORMAT, SHAPE, True), _staged_scales(FORMAT, SHAPE, False), SHAPE)
-    if SHAPE.warpgroups == 1:
-        gl.warp_specialize(
-            [
-                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 0, FORMAT, SHAPE)),
-                (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
-                (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
-            ],
-            [1, 1],
-            [LOADER_REGISTERS, LOADER_REGISTERS],
-        )
-    elif SHAPE.warpgroups == 2:
-        gl.warp_specialize(
-            [
-                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 0, FORMAT, SHAPE)),
-                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 1, FORMAT, SHAPE)),
-                (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
-                (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
-            ],
-            [4, 1, 1],
-            [_multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS],
-        )
-    else:
-        gl.warp_specialize(
-            [
-                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 0, FORMAT, SHAPE)),
-                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 1, FORMAT, SHAPE)),
-                (_multiply, (ring, make_outboxes(out, SHAPE), call, sums, schedule, 2, FORMAT, SHAPE)),
-                (_load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
-                (_load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
-            ],
-            [4, 4, 1, 1],
-            [_multiplier_registers(SHAPE), _multiplier_registers(SHAPE), LOADER_REGISTERS, LOADER_REGISTERS],
-        )
+    handover = make_handover(SHAPE)
+    many: gl.constexpr = multiplier_registers(SHAPE)
+    few: gl.constexpr = helper_registers(SHAPE)
+    second: gl.constexpr = 4 * (SHAPE.warpgroups > 1)
+    third: gl.constexpr = 4 * (SHAPE.warpgroups > 2)
+    outboxes = make_outboxes(out, 0, SHAPE), make_outboxes(out, 1, SHAPE), make_outboxes(out, 2, SHAPE)
+    specialize(
+        (4, many, _multiply, (ring, outboxes[0], handover, call, sums, schedule, 0, FORMAT, SHAPE)),
+        (second, many, _multiply, (ring, outboxes[1], handover, call, sums, schedule, 1, FORMAT, SHAPE)),
+        (third, many, _multiply, (ring, outboxes[2], handover, call, sums, schedule, 2, FORMAT, SHAPE)),
+        (2 * SHAPE.courier, few, _carry, (handover, call, schedule, cargo, DELIVER, FORMAT, SHAPE)),
+        (1, few, _load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
+        (1, few, _load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
+    )
+    if SHAPE.courier:
+        _deliver(call, schedule, _begin(call, schedule, FORMAT, SHAPE).turns - 1, cargo, DELIVER, True, FORMAT, SHAPE)

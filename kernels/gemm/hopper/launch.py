@@ -1,5 +1,6 @@
 """Set the persistent kernel up for a problem."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -7,9 +8,10 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from tilemark.kernels.gemm.arguments import PITCH_BYTES, Call, Side, call_of, format_of
-from tilemark.kernels.gemm.hopper.kernel import persistent_gemm, registers_at_launch
+from tilemark.kernels.gemm.hopper.kernel import persistent_gemm
 from tilemark.kernels.gemm.hopper.output import PIECE
 from tilemark.kernels.gemm.hopper.pipeline import SLAB, Shape
+from tilemark.kernels.gemm.hopper.registers import registers_at_launch
 from tilemark.kernels.gemm.hopper.right_operand import unpack_right
 from tilemark.kernels.gemm.hopper.schedule import Schedule
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
@@ -26,6 +28,18 @@ class Grid(NamedTuple):
     blocks: int
     shared_tiles: int = 0
     sharers: int = 1
+    head_start: int = 0
+    warm: int = 1
+
+
+class Delivery(NamedTuple):
+    """What a courier does with each tile: a device function, and its first argument for a problem."""
+
+    function: Any = None
+    cargo: Callable[[AnyProblem], tuple[Any, ...]] = lambda _: ()
+
+
+_NO_DELIVERY = Delivery()
 
 
 @cache
@@ -51,7 +65,14 @@ def steps_along_k(problem: AnyProblem) -> int:
     return ceil_div(problem.k * problem.a.data.dtype.itemsize, 128)
 
 
-def steps_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, grid: Grid) -> tuple[Step, ...]:
+def steps_with(
+    problem: AnyProblem,
+    device: Device,
+    workspace: Workspace,
+    shape: Shape,
+    grid: Grid,
+    delivery: Delivery = _NO_DELIVERY,
+) -> tuple[Step, ...]:
     """The product's launch, after one that unpacks its right operand if the recipe is microscaled."""
     per_byte, k_bytes = problem.recipe.values_per_byte, problem.a.data.shape[-1] * problem.a.data.dtype.itemsize
     before, unpacked = (
@@ -69,7 +90,13 @@ def steps_with(problem: AnyProblem, device: Device, workspace: Workspace, shape:
             right_descriptor = _descriptor(right, 1, 2 * unpacked.shape[1], shape.width, 256)
         left_descriptor = _descriptor(left, call.groups, k_bytes, SLAB.value, 128 // per_byte)
         out = _output_descriptor(call) if shape.outboxes else None
-        return {"left": left_descriptor, "right": right_descriptor, "out": out, "call": call}
+        return {
+            "left": left_descriptor,
+            "right": right_descriptor,
+            "out": out,
+            "call": call,
+            "cargo": delivery.cargo(moved),
+        }
 
     slots = grid.shared_tiles + grid.sharers if grid.shared_tiles else 0
     step = kernel_step(
@@ -79,7 +106,8 @@ def steps_with(problem: AnyProblem, device: Device, workspace: Workspace, shape:
         problem,
         addresses,
         sums=workspace.partial_sums(slots * shape.m * shape.n, grid.shared_tiles * shape.warpgroups),
-        schedule=Schedule(steps_along_k(problem), grid.shared_tiles, grid.sharers),
+        schedule=Schedule(steps_along_k(problem), *grid[1:]),
+        DELIVER=delivery.function,
         FORMAT=format_of(problem),
         SHAPE=shape,
         num_warps=4,

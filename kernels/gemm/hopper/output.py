@@ -101,10 +101,10 @@ def _pieces(slab: gl.tensor) -> Any:
 
 
 @gluon.jit
-def make_outboxes(descriptor: tma.tensor_descriptor, SHAPE: gl.constexpr) -> Any:
+def make_outboxes(descriptor: tma.tensor_descriptor, GROUP: gl.constexpr, SHAPE: gl.constexpr) -> Any:
     """A warpgroup's output descriptor and buffers, or nothing if it stores from registers."""
     outboxes: gl.tuple = (0,)
-    if SHAPE.outboxes:
+    if SHAPE.outboxes and SHAPE.warpgroups > GROUP:
         buffers = gl.allocate_shared_memory(descriptor.dtype, [SHAPE.outboxes, PIECE, PIECE], descriptor.layout)
         outboxes = descriptor, buffers
     return outboxes

@@ -29,6 +29,7 @@ class Shape:
     A is on the left unless the tile is `transposed`. `resident` blocks fit one SM. Each warpgroup has
     `outboxes` buffers from which TMA stores its output in the background; with none it stores from registers.
     Warpgroups that `take_turns` use the tensor cores in a fixed order, so that they do not all leave them idle at once.
+    A block with a `courier` passes each stored tile on to a device function.
     """
 
     warpgroups: int
@@ -39,6 +40,7 @@ class Shape:
     resident: int = 1
     outboxes: int = 0
     take_turns: bool = False
+    courier: bool = False
 
     @property
     def height(self) -> int:
@@ -113,6 +115,18 @@ def advance(position: gl.tuple, STAGES: gl.constexpr) -> Any:
     """A position is a stage and the parity of the lap."""
     wraps = position[0] == STAGES - 1
     return gl.where(wraps, 0, position[0] + 1), position[1] ^ wraps.to(gl.int32)
+
+
+@gluon.jit
+def fetch_descriptor(buffers: Buffers, descriptor: tma.tensor_descriptor) -> None:
+    """Bring a descriptor into TMA's cache, by a copy that lies wholly outside the operand and so reads none of it."""
+    landed = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    mbarrier.init(landed, 1)
+    fence_async_shared()
+    mbarrier.expect(landed, descriptor.block_type.nbytes)
+    tma.async_copy_global_to_shared(descriptor, [-descriptor.block_shape[0], 0], landed, buffers.data.index(0))
+    mbarrier.wait(landed, 0)
+    mbarrier.invalidate(landed)
 
 
 @gluon.jit

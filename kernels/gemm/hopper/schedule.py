@@ -11,11 +11,16 @@ import triton.language as tl
 
 
 class Schedule(NamedTuple):
-    """`steps` is the number along K in a tile. `sharers` is at least 1, and leaves none of them without a step."""
+    """`steps` is the number along K in a tile. `sharers` is at least 1, and leaves none of them without a step.
+
+    A block asks for the weights of its first `head_start` steps before the previous kernel has ended.
+    """
 
     steps: Any
     shared_tiles: Any
     sharers: Any
+    head_start: Any = 0
+    warm: Any = 0
 
 
 class Share(NamedTuple):

@@ -2,6 +2,27 @@
 
 from tilemark.kernels.runtime.bridge import cache_keys as cache_keys
 from tilemark.kernels.runtime.bridge.arguments import Launch, Pointer, triton_type
-from tilemark.kernels.runtime.bridge.language import capability, clock_ns, host_and_device, threads
+from tilemark.kernels.runtime.bridge.language import (
+    capability,
+    clock_ns,
+    host_and_device,
+    laid_like,
+    row_ranges,
+    specialize,
+    thread_ids,
+    threads,
+)
 
-__all__ = ["Launch", "Pointer", "capability", "clock_ns", "host_and_device", "threads", "triton_type"]
+__all__ = [
+    "Launch",
+    "Pointer",
+    "capability",
+    "clock_ns",
+    "host_and_device",
+    "laid_like",
+    "row_ranges",
+    "specialize",
+    "thread_ids",
+    "threads",
+    "triton_type",
+]

@@ -80,6 +80,9 @@ class Case:
     def weight_copies(self, l2_bytes: int) -> int:
         return min(max(ceil_div(2 * l2_bytes, self.weight_bytes), 1), MOST_WEIGHT_COPIES)
 
+    def is_cold(self, l2_bytes: int) -> bool:
+        return self.weight_copies(l2_bytes) * self.weight_bytes >= 2 * l2_bytes
+
     def bytes_needed(self, l2_bytes: int) -> int:
         """An upper bound, in bytes for each value of A, of B and of the result."""
         weights = (self.groups or 1) * self.n * self.k

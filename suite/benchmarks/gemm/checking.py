@@ -5,7 +5,7 @@ norm is hardly more than that of rounding the exact product to bf16, which sees 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import triton
 import triton.language as tl
 
 from tilemark.kernels.gemm.quantize.decode import bind_decode, matrices
-from tilemark.kernels.gemm.recipes import BF16, ceil_div
+from tilemark.kernels.gemm.recipes import BF16, FP32, ceil_div
 from tilemark.kernels.runtime.arrays import pointer
+from tilemark.suite.benchmarks.gemm.cases import Case
 from tilemark.suite.benchmarks.gemm.data import draw
 from tilemark.suite.benchmarks.gemm.operands import Operands, seed_of
 from tilemark.suite.measuring.problem import Verdict
@@ -25,21 +26,44 @@ class Tolerance:
     """What is allowed beyond the output's rounding.
 
     `element` is a share of |a|_4 * |b|_4 for that row and column, which bounds the root of the sum of the squared
-    terms however much they cancel. `norm` is a share of the exact product's Frobenius norm.
+    terms however much they cancel. `norm` is a share of the exact product's Frobenius norm. Where ranks' products are
+    summed, `roundings` counts the times that each may be rounded to bf16 on the way.
     """
 
     element: float
     norm: float
+    roundings: int = 0
 
 
 # FP8 tensor cores keep 14 bits between promotions to f32.
 ACCURATE_ACCUMULATION = Tolerance(2.0**-8, 1e-3)
 # For the bf16 baseline, when decoded values do not fit bf16: rounding them alone costs 2.3e-3.
 ROUNDED_OPERANDS = Tolerance(2.0**-6, 4e-3)
+# The one baseline whose operands are not quantised.
+UNQUANTISED = "bf16"
 _BF16_ROUNDOFF = tl.constexpr(2.0**-8)
 # The rows are alike, so these are enough to tell what a recipe costs.
 _SAMPLED_ROWS = 256
 _SUMS = tl.constexpr(7)
+
+
+def tolerance_of(variant: str, case: Case) -> Tolerance:
+    return ROUNDED_OPERANDS if variant == UNQUANTISED and FP32 in case.recipe.scale_types else ACCURATE_ACCUMULATION
+
+
+@dataclass
+class Findings:
+    """Keeps the errors that a variant's checks have found, as only the first finds the recipe's."""
+
+    variant: str
+    errors: dict[str, float] = field(default_factory=dict)
+
+    def add(self, verdict: Verdict) -> Verdict:
+        self.errors.update(verdict.fields)
+        if self.variant == UNQUANTISED:
+            # Its operands were decoded, so this error would be the recipe's and not bf16's.
+            self.errors.pop("recipe_error", None)
+        return Verdict(verdict.fault, dict(self.errors))
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -59,6 +83,7 @@ def _fourth_norms(
 def _compare(
     out: tl.tensor,
     exact: tl.tensor,
+    magnitudes: tl.tensor,
     original: tl.tensor,
     norms_a: tl.tensor,
     norms_b: tl.tensor,
@@ -68,6 +93,7 @@ def _compare(
     sampled: tl.tensor,
     n: tl.tensor,
     share: tl.tensor,
+    roundings: tl.tensor,
     tile_m: tl.constexpr,
     tile_n: tl.constexpr,
 ) -> None:
@@ -79,8 +105,9 @@ def _compare(
     want, unquantized = tl.load(exact + index, inside, 0.0), tl.load(original + index, inside & (row < sampled), 0.0)
     group = tl.load(group_of_row + row, row < m, 0).to(tl.int64)
     spread = tl.load(norms_a + row, row < m, 0.0) * tl.load(norms_b + group * n + column, inside, 0.0)
+    rounded = tl.abs(want) + roundings * tl.load(magnitudes + index, inside, 0.0)
     # A NaN fails this comparison, so it counts as bad.
-    good = tl.abs(got - want) <= _BF16_ROUNDOFF * tl.abs(want) + share * spread
+    good = tl.abs(got - want) <= _BF16_ROUNDOFF * rounded + share * spread
     rounding = want.to(tl.float32).to(tl.bfloat16).to(tl.float32).to(tl.float64) - want
     terms = (got - want, rounding, want, tl.where(row < sampled, got - unquantized, 0.0), unquantized)
     own = sums + tl.program_id(0).to(tl.int64) * _SUMS
@@ -97,6 +124,8 @@ class Checker:
         case, xp = operands.case, operands.device.xp
         self._operands, self._case, self._device = operands, case, operands.device
         self._exact, self._original = xp.empty((case.m, case.n)), xp.empty((min(case.m, _SAMPLED_ROWS), case.n))
+        # The sum of the ranks' products' absolute values, where there are several.
+        self._magnitudes = self._exact
         self._norms_a, self._norms_b = xp.empty(case.m), xp.empty((case.groups or 1, case.n))
         sizes = [end - start for start, end in case.row_ranges]
         self._group_of_row = xp.asarray(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes))
@@ -107,14 +136,12 @@ class Checker:
         (rows, k), tile = values.shape, (2, 512) if self._device.capability else (128, 128)
         self._device.bind(_fourth_norms, (ceil_div(rows, tile[0]),), pointer(values), pointer(norms), rows, k, *tile)()
 
-    def _multiply(self, draw_number: int) -> None:
+    def _multiply(self, draw_number: int, with_original: bool) -> None:
         case, device, xp = self._case, self._device, self._device.xp
         problem = self._operands.activations(case.m).problems[0]
         parts_a = matrices(problem.a, case.recipe.a, "a", case.k, case.ends)
         parts_b = matrices(problem.b, case.recipe.b, "b", case.k)
         all_a, b = xp.empty((case.m, case.k)), xp.empty((case.n, case.k))
-        # What a recipe costs hardly depends on the draw, so it is found for the first alone.
-        self._original_draw = self._original_draw or draw_number
         for group, (start, end) in enumerate(case.row_ranges):
             if start == end:
                 continue
@@ -123,18 +150,20 @@ class Checker:
                 bind_decode(part[group], pointer(values), device)()
                 self._norms(values, norms)
             xp.matmul(a, b.T, out=self._exact[start:end])
-            if draw_number == self._original_draw and start < _SAMPLED_ROWS:
+            if with_original and start < _SAMPLED_ROWS:
                 a = a[: _SAMPLED_ROWS - start]
                 draw(device, a, case.data, seed_of(draw_number, "a"), start * case.k)
                 draw(device, b, case.data, seed_of(draw_number, "b"), group * b.size)
                 xp.matmul(a, b.T, out=self._original[start:end])
-        self._exact_draw = draw_number
 
     def load(self, draw_number: int) -> None:
         """Put a draw's operands in memory, and find their product before any variant can touch them."""
         self._operands.load(draw_number)
         if draw_number != self._exact_draw:
-            self._multiply(draw_number)
+            # What a recipe costs hardly depends on the draw, so it is found for the first alone.
+            self._original_draw = self._original_draw or draw_number
+            self._multiply(draw_number, draw_number == self._original_draw)
+            self._exact_draw = draw_number
 
     def _element(self, array: Any, index: int) -> float:
         cell = self._device.to_host(array.reshape(-1)[index : index + 1].view(np.uint8))
@@ -145,7 +174,7 @@ class Checker:
         case, device = self._case, self._device
         tile = (4, 512) if device.capability else (128, 128)
         sums = device.xp.empty((ceil_div(case.m, tile[0]) * ceil_div(case.n, tile[1]), _SUMS.value))
-        arrays = (self._exact, self._original, self._norms_a, self._norms_b, self._group_of_row, sums)
+        arrays = (self._exact, self._magnitudes, self._original, self._norms_a, self._norms_b, self._group_of_row, sums)
         arguments = (
             pointer(out, BF16),
             *map(pointer, arrays),
@@ -153,6 +182,7 @@ class Checker:
             len(self._original),
             case.n,
             tolerance.element,
+            float(tolerance.roundings),
             *tile,
         )
         device.bind(_compare, (len(sums),), *arguments, num_warps=8)()
@@ -165,7 +195,7 @@ class Checker:
             index = int(totals[:, 6].max())
             values = f"is {self._element(out, index):.6g}, not {self._element(self._exact, index):.6g}"
             return Verdict(f"{bad} of {case.m * case.n} elements are wrong: {divmod(index, case.n)} {values}", fields)
-        if error > (limit := rounding + tolerance.norm * size):
+        if error > (limit := rounding * math.sqrt(1 + tolerance.roundings) + tolerance.norm * size):
             return Verdict(f"the relative error is {error / size:.2e}, above the limit of {limit / size:.2e}", fields)
         if self._exact_draw == self._original_draw:
             fields["recipe_error"] = recipe_error / original_size

@@ -8,22 +8,18 @@ from functools import partial
 from tilemark.kernels.gemm.baselines.table import BASELINES
 from tilemark.kernels.gemm.plan import Plan
 from tilemark.kernels.gemm.prepared import Prepared
-from tilemark.kernels.gemm.recipes import FP32, round_up
 from tilemark.kernels.gemm.variants import VARIANTS
 from tilemark.kernels.runtime.device import Device
 from tilemark.suite.benchmarks.gemm.axes import Axes
 from tilemark.suite.benchmarks.gemm.cases import Case
 from tilemark.suite.benchmarks.gemm.ceilings import BYTES_NEEDED, ceilings
-from tilemark.suite.benchmarks.gemm.checking import ACCURATE_ACCUMULATION, ROUNDED_OPERANDS, Checker
-from tilemark.suite.benchmarks.gemm.operands import ROW_MULTIPLES, Activations, Operands
-from tilemark.suite.benchmarks.gemm.trials import trial_us
+from tilemark.suite.benchmarks.gemm.checking import UNQUANTISED, Checker, Findings, tolerance_of
+from tilemark.suite.benchmarks.gemm.operands import Activations, Operands, poison
+from tilemark.suite.benchmarks.gemm.rivals import fastest_setting, nearest_rows, route_fields
 from tilemark.suite.job import Job
 from tilemark.suite.measuring.problem import Contest, Entry, Fields, Problem, Skip, Verdict
 
-# The one baseline whose operands are not quantised.
-_UNQUANTISED = "bf16"
 Rotation = tuple[Activations, Sequence[Plan | Prepared]]
-_chosen: dict[tuple[object, ...], int] = {}
 
 
 def _ours(name: str, operands: Operands) -> Rotation | Skip:
@@ -35,27 +31,9 @@ def _ours(name: str, operands: Operands) -> Rotation | Skip:
     return held, list(map(plan.relocated, held.problems))
 
 
-def _fastest_setting(name: str, held: Activations, case: Case, device: Device) -> list[Prepared]:
-    """Timed on these cold weights, unless an earlier case gave the baseline the same product to do."""
-    settings = BASELINES[name].settings(held.problems, device)
-    key = (name, device, case.m, case.n, case.k, case.groups, case.skew, name == _UNQUANTISED or case.recipe.name)
-    if key in _chosen:
-        return next(itertools.islice(settings, _chosen[key], None))
-    offered = list(settings)
-    times = trial_us(device, offered) if len(offered) > 1 else [0.0]
-    _chosen[key] = times.index(min(times))
-    return offered[_chosen[key]]
-
-
 def _theirs(name: str, operands: Operands) -> Rotation | Skip:
-    """A baseline at the nearest M that it takes."""
-    case, device, reasons = operands.case, operands.device, []
-    for multiple in (1,) if case.groups or not device.capability else (1, *ROW_MULTIPLES):
-        held = operands.activations(round_up(case.m, multiple))
-        if (reason := BASELINES[name].unmet(held.problems[0], device)) is None:
-            return held, _fastest_setting(name, held, case, device)
-        reasons.append(reason)
-    return Skip(reasons[-1])
+    held = nearest_rows(name, operands)
+    return held if isinstance(held, Skip) else (held, fastest_setting(name, held, operands.case, operands.device))
 
 
 def _enter(name: str, operands: Operands, checker: Checker) -> Entry | Skip:
@@ -64,9 +42,7 @@ def _enter(name: str, operands: Operands, checker: Checker) -> Entry | Skip:
     if isinstance(rotation, Skip):
         return rotation
     held, plans = rotation
-    first, rows, draws = plans[0], len(held.out), itertools.count(1)
-    inexact = name == _UNQUANTISED and FP32 in case.recipe.scale_types
-    found: dict[str, float] = {}
+    first, draws, findings = plans[0], itertools.count(1), Findings(name)
 
     def launch(call: int) -> None:
         plans[call % len(plans)]()
@@ -77,20 +53,12 @@ def _enter(name: str, operands: Operands, checker: Checker) -> Entry | Skip:
 
     def check(run: Callable[[], None]) -> Verdict:
         checker.load(next(draws))
-        held.poison()
+        poison(held.out)
         first.complete(run) if isinstance(first, Prepared) else run()
-        verdict = checker.judge(held.out, ROUNDED_OPERANDS if inexact else ACCURATE_ACCUMULATION)
-        found.update(verdict.fields)
-        if name == _UNQUANTISED:
-            # Its operands were decoded, so this error would be the recipe's and not bf16's.
-            found.pop("recipe_error", None)
-        return Verdict(verdict.fault, dict(found))
+        return findings.add(checker.judge(held.out, tolerance_of(name, case)))
 
-    fields = (
-        {"route": first.route} if rows == case.m else {"route": f"{first.route}, M padded to {rows}", "padded_m": rows}
-    )
-    companions = {} if name == _UNQUANTISED else {"with_quantize_us": with_quantize}
-    return Entry(launch, check, fields=fields, companions=companions)
+    companions = {} if name == UNQUANTISED else {"with_quantize_us": with_quantize}
+    return Entry(launch, check, fields=route_fields(first.route, held, case), companions=companions)
 
 
 def _rates(case: Case, limits: Fields, median_us: float) -> Fields:
@@ -109,7 +77,7 @@ def open_contest(case: Case, device: Device) -> Iterator[Contest]:
     limits: dict[str, float] = ceilings(case, device)
     copies = case.weight_copies(device.l2_bytes)
     if device.capability:
-        limits["cold_weights"] = copies * case.weight_bytes >= 2 * device.l2_bytes
+        limits["cold_weights"] = case.is_cold(device.l2_bytes)
     operands = Operands(case, device)
     yield Contest(partial(_enter, operands=operands, checker=Checker(operands)), partial(_rates, case, limits), copies)
 

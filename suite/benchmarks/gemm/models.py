@@ -132,6 +132,11 @@ def _feed_forward(model: Model, tp: int, prefix: str, inner: int, *routing: int)
     yield Layer(prefix + "down", hidden, own, *routing)
 
 
+def is_allreduced(layer: str) -> bool:
+    """Whether tensor parallelism splits a layer's K, so that the ranks' outputs have to be summed."""
+    return layer == "o" or layer.endswith("down")
+
+
 def layers(model: Model, tp: int) -> Iterator[Layer]:
     """Each distinct linear layer of a model, at a tensor-parallel size."""
     yield from _attention(model, tp)

@@ -28,8 +28,9 @@ class Activations:
     out: Any
     problems: list[AnyProblem]
 
-    def poison(self) -> None:
-        self.out.view(np.uint8).fill(_NAN_BYTE)
+
+def poison(out: Any) -> None:
+    out.view(np.uint8).fill(_NAN_BYTE)
 
 
 def product_of(recipe: Recipe, a: Quantized, b: Quantized, out: Any, offs: Any = None) -> AnyProblem:
