@@ -86,8 +86,8 @@ def open_job(settings: Settings, backend: str, timeout_s: float, activity: Activ
     except TilemarkError as error:
         raise UsageError(str(error)) from error
     with team, ExitStack() as stack:
-        if team.device.capability:
-            # The default stream cannot be captured.
+        if team.device.capability and not settings.eager:
+            # The default stream cannot be captured. Eager calls stay on it, which spares torch a change of stream.
             stack.enter_context(team.device.xp.cuda.Stream(non_blocking=True))
         try:
             yield Job(team, settings, activity, signals.listen().received)

@@ -23,7 +23,9 @@ def by_rule(ranks: int, size_bytes: int, symmetric: bool, shared_card: bool, mul
         return "low_latency_two_shot"
     if not symmetric:
         return "two_shot_staged"
-    return "nvls_two_shot_push" if multicast and ranks > 4 else "two_shot_push"
+    if multicast and ranks > 4:
+        return "nvls_two_shot_push"
+    return "two_shot_gated" if ranks <= 4 and size_bytes >= 12 * MIB else "two_shot_push"
 
 
 def choose(team: Team, table: TunedTable, request: Request, symmetric: bool) -> tuple[str, Shape | None]:

@@ -37,7 +37,7 @@ def two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
 
 def gated(ranks: int, sm_count: int, size_bytes: int) -> Shape:
     """Small blocks, which end soon after their neighbours."""
-    return Shape(8, 1, 4) if ranks <= 4 else Shape(4, 1, 4)
+    return Shape(4, 1, 4)
 
 
 def relayed(ranks: int, sm_count: int, size_bytes: int) -> Shape:

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 
 from tilemark.kernels.allreduce.algorithms import low_latency, two_shot_push
+from tilemark.kernels.allreduce.primitives.barrier import barrier, next_epoch
 from tilemark.kernels.allreduce.primitives.call import UNIT_BYTES, Call, Span, View, cut, sweep
 from tilemark.kernels.allreduce.primitives.mailbox import current_half, switch_halves
 from tilemark.kernels.allreduce.primitives.reduction import SUM
@@ -93,9 +94,11 @@ def owners(
 ) -> None:
     """The ranks own the tile's pieces in rotation: each sums its own from every output, and writes them to all.
 
-    A rank signals in order, so waiting for the last tile is waiting for all of them.
+    No rank touches a peer's tile before that peer has stored it, and one barrier after the last covers all the writes.
     """
     call = _tile_call(cargo, product, row, column, len(cargo.team.workspace.ranks), TILE, REGISTERS)
-    ticket = two_shot_push.start(call)
+    epoch = next_epoch(call)
+    barrier(call, epoch)
+    sweep(two_shot_push.reduce_share, call, epoch, len(cargo.team.workspace.ranks))
     if last:
-        two_shot_push.wait(call, ticket)
+        barrier(call, epoch + 1)

@@ -65,10 +65,10 @@ def tilings(team: Team, problem: Problem, exchange: Exchange) -> Iterator[Tiling
         ]
     for tile, blocks_per_sm in options:
         tiles = most_tiles(problem, tile.m, tile.n)
-        turns = ceil_div(tiles, min(blocks_per_sm * team.sm_count, team.channels))
-        mail_bytes = turns * tile.m * tile.n * problem.out.dtype.itemsize * team.size
+        blocks = candidates.fewest_blocks(tiles, min(blocks_per_sm * team.sm_count, team.channels))
+        mail_bytes = ceil_div(tiles, blocks) * tile.m * tile.n * problem.out.dtype.itemsize * team.size
         if not exchange.by_mail or mail_bytes <= MAILBOX_HALF.value:
-            yield Tiling(tile, ceil_div(tiles, turns))
+            yield Tiling(tile, blocks)
 
 
 def choose(team: Team, problem: Problem, exchange: Exchange) -> Tiling | None:
@@ -82,9 +82,7 @@ def choose(team: Team, problem: Problem, exchange: Exchange) -> Tiling | None:
     return min(tilings(team, typical, exchange), key=estimate_us, default=None)
 
 
-def steps(
-    team: Team, problem: Problem, workspace: Workspace, exchange: Exchange, tiling: Tiling, head_start=0
-) -> tuple[Step, ...]:
+def steps(team: Team, problem: Problem, workspace: Workspace, exchange: Exchange, tiling: Tiling) -> tuple[Step, ...]:
     device, (tile, blocks) = team.device, tiling
 
     def cargo(moved: AnyProblem) -> exchanges.Cargo:
@@ -93,9 +91,7 @@ def steps(
         )
 
     if isinstance(tile, Shape):
-        return steps_with(
-            problem, device, workspace, tile, Grid(blocks, head_start=head_start), Delivery(exchange.function, cargo)
-        )
+        return steps_with(problem, device, workspace, tile, Grid(blocks), Delivery(exchange.function, cargo))
     step = kernel_step(
         device,
         tiled_gemm_allreduce,

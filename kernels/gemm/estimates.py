@@ -5,8 +5,8 @@ The models only rank launch shapes and variants. Their constants were fitted to 
 
 from tilemark.kernels.gemm.problem import AnyProblem
 
-# Between an H100 and an H200.
-MEMORY_BYTES_PER_US = 4.0e6
+# An SM's share, between an H100's and an H200's. Ranks that share a card share its memory too.
+_BYTES_PER_US = 4.0e6 / 132
 
 
 def overlapped(*times_us: float) -> float:
@@ -14,7 +14,7 @@ def overlapped(*times_us: float) -> float:
     return float(sum(time**6 for time in times_us) ** (1 / 6))
 
 
-def memory_us(problem: AnyProblem) -> float:
+def memory_us(problem: AnyProblem, sm_count: int) -> float:
     """The time to read the operands once and write the result."""
     arrays = problem.a.data, problem.a.scale, problem.b.data, problem.b.scale, problem.out
-    return sum(array.size * array.dtype.itemsize for array in arrays) / MEMORY_BYTES_PER_US
+    return sum(array.size * array.dtype.itemsize for array in arrays) / (sm_count * _BYTES_PER_US)

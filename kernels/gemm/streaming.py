@@ -14,16 +14,20 @@ from triton.experimental.gluon.language.nvidia.ampere import mma_v2
 from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
-from tilemark.kernels.gemm.head_start import prefetch_weights
+from tilemark.kernels.gemm.head_start import has_head_start, prefetch_weights
 from tilemark.kernels.gemm.partial_sums import PartialSums, join_splits
 from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
+from tilemark.kernels.gemm.recipes import ceil_div
 from tilemark.kernels.gemm.scales import scale_address
 from tilemark.kernels.gemm.streaming_model import Shape, choose
 from tilemark.kernels.gemm.tiles import count_tiles, find_tile, warp_lanes
 from tilemark.kernels.gemm.unpack import indices, load_words, shortfall, unpack_words
 from tilemark.kernels.runtime.device import Device
 from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
+
+# For all SMs together.
+_HEAD_START_BYTES = 12 * 2**20
 
 
 @gluon.constexpr_function
@@ -139,9 +143,13 @@ def streaming_gemm(
         store_tile(apply_factors(total, factors, FORMAT), product, row + rows, column + columns)
 
 
-def plan_with(
-    problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, splits: int, head_start: int = 0
-) -> Plan:
+def _head_start(problem: AnyProblem, device: Device, shape: Shape, splits: int) -> int:
+    """The bytes of each row that a block asks for ahead."""
+    blocks = min(ceil_div(problem.n, shape.n) * splits, device.sm_count * shape.resident)
+    return _HEAD_START_BYTES // (blocks * shape.n) // 128 * 128 if has_head_start(problem) else 0
+
+
+def plan_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, splits: int) -> Plan:
     tiles = most_tiles(problem, shape.m, shape.n)
     shared_tiles = tiles if splits > 1 else 0
     step = kernel_step(
@@ -152,7 +160,7 @@ def plan_with(
         lambda moved: {"call": call_of(moved)},
         sums=workspace.partial_sums(shared_tiles * splits * shape.m * shape.n, shared_tiles),
         splits=splits,
-        head_start=head_start,
+        head_start=_head_start(problem, device, shape, splits),
         FORMAT=format_of(problem),
         SHAPE=shape,
         num_warps=shape.warps,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilemark.kernels.gemm.estimates import memory_us, overlapped
+from tilemark.kernels.gemm.head_start import has_head_start
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, typical_sizes
 from tilemark.kernels.gemm.recipes import ceil_div
 
@@ -30,22 +31,25 @@ class Shape:
 class Costs:
     """Nanoseconds of one SM. Decoding is by the KiB of either operand."""
 
-    launch: float = 1480
-    decode_fp8: float = 14.1
-    decode_mxfp8: float = 22.4
-    decode_mxfp4: float = 36.6
-    decode_nvfp4: float = 26.7
-    multiply_mebi: float = 459
-    # The widest tile spills registers.
-    spill_factor: float = 1.19
+    launch: float = 1530
+    decode_fp8: float = 9.7
+    decode_mxfp8: float = 20.3
+    decode_mxfp4: float = 33.8
+    decode_nvfp4: float = 25.6
+    # Rows of A come from a cache.
+    a_factor: float = 1.28
+    multiply_mebi: float = 274
+    # Wide tiles leave room for fewer warps, and the widest spills registers.
+    spill_factor: float = 1.14
+    wide_factor: float = 1.12
     # A scheduler with one warp waits out every dependent instruction.
-    lone_warp_factor: float = 0.0775
-    step_latency: float = 228
-    block_latency: float = 16
-    sum_kibi: float = 26.6
-    join: float = 766
-    join_part: float = 83.3
-    memory_factor: float = 1.42
+    lone_warp_factor: float = 0.288
+    step_latency: float = 171
+    prefetched_step_latency: float = 24.3
+    sum_kibi: float = 65.8
+    join: float = 691
+    join_part: float = 62.3
+    memory_factor: float = 1.24
 
 
 COSTS = Costs()
@@ -70,22 +74,25 @@ def _tiles_and_turns(shape: Shape, problem: AnyProblem) -> tuple[int, int]:
 def estimate_us(shape: Shape, splits: int, problem: AnyProblem, sm_count: int, costs: Costs = COSTS) -> float:
     recipe, (tiles, turns) = problem.recipe, _tiles_and_turns(shape, problem)
     blocks_per_sm, turns = ceil_div(tiles * splits, sm_count), ceil_div(turns, splits)
+    if 2 * blocks_per_sm > shape.resident:
+        # Such blocks take the places of the previous kernel's as those end, and so fill some SMs up.
+        blocks_per_sm = max(blocks_per_sm, shape.resident)
     if recipe.packed:
         decode = costs.decode_mxfp4 if recipe.a.type.e8m0 else costs.decode_nvfp4
     else:
         decode = costs.decode_mxfp8 if recipe.a.swizzled else costs.decode_fp8
-    k_bytes, outputs = turns * shape.warps * shape.step_bytes, shape.m * shape.n
-    block = (shape.m + shape.n) * k_bytes / 1024 * decode + shape.warps * outputs / 1024 * costs.sum_kibi
+    k_bytes, outputs = ceil_div(turns, shape.ahead) * shape.ahead * shape.warps * shape.step_bytes, shape.m * shape.n
+    latency = costs.prefetched_step_latency if has_head_start(problem) else costs.step_latency
+    block = (
+        shape.m * costs.a_factor + shape.n
+    ) * k_bytes / 1024 * decode + shape.warps * outputs / 1024 * costs.sum_kibi
     block += outputs * k_bytes * recipe.values_per_byte / 2**20 * costs.multiply_mebi
-    block *= costs.spill_factor if shape.n * shape.m > 512 else 1
+    block *= costs.spill_factor if shape.n * shape.m > 512 else costs.wide_factor if shape.n > 32 else 1
+    alone = block * (1 + costs.lone_warp_factor * 4 / shape.warps) + ceil_div(turns, shape.ahead) * latency
     # Each warp waits for its own loads, which only the other resident blocks can hide.
-    alone = (
-        block * (1 + costs.lone_warp_factor * 4 / shape.warps)
-        + ceil_div(turns, shape.ahead) * costs.step_latency
-        + costs.block_latency
-    )
-    work = overlapped(blocks_per_sm * block, ceil_div(blocks_per_sm, shape.resident) * alone)
-    total = costs.launch + overlapped(work, 1000 * memory_us(problem) * costs.memory_factor)
+    waves, rest = divmod(blocks_per_sm, shape.resident)
+    work = waves * overlapped(shape.resident * block, alone) + (overlapped(rest * block, alone) if rest else 0)
+    total = costs.launch + overlapped(work, 1000 * memory_us(problem, sm_count) * costs.memory_factor)
     return (total + (splits > 1) * (costs.join + splits * costs.join_part)) / 1000
 
 

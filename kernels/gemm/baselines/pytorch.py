@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -88,6 +89,8 @@ def prepare(problem: AnyProblem, device: Device) -> Prepared:
 
     def on(stream: int | None) -> Any:
         handle = device.xp.cuda.get_current_stream().ptr if stream is None else stream
+        if handle == torch._C._cuda_getCurrentRawStream(problem.out.gpu):
+            return nullcontext()
         external = torch.cuda.ExternalStream(handle, out.device) if handle else torch.cuda.default_stream(out.device)
         return torch.cuda.stream(external)
 

@@ -7,7 +7,7 @@ from tilemark.kernels.gemm.arguments import most_tiles
 from tilemark.kernels.gemm.hopper.launch import Grid, steps_along_k
 from tilemark.kernels.gemm.hopper.pipeline import Shape
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Problem, Split, typical_sizes
-from tilemark.kernels.gemm.recipes import ScalingType
+from tilemark.kernels.gemm.recipes import ScalingType, ceil_div, round_up
 
 # Of an SM's shared memory, the driver keeps 1 KiB for each resident block.
 _SHARED_BYTES = 228 * 1024
@@ -110,12 +110,15 @@ def shapes(problem: AnyProblem, courier: bool = False) -> Iterator[Shape]:
                 yield shape
 
 
+def fewest_blocks(tiles: int, most: int) -> int:
+    """As few as take no more turns than `most` would, and an even number if possible."""
+    return min(round_up(ceil_div(tiles, ceil_div(tiles, most)), 2), tiles, most)
+
+
 def grids(shape: Shape, problem: AnyProblem, sm_count: int) -> Iterator[Grid]:
     tiles, steps = most_tiles(problem, shape.m, shape.n), steps_along_k(problem)
     for blocks in range(sm_count, sm_count * shape.resident + 1, sm_count):
-        # A few SMs with a second block would hold up the rest, unless decoding leaves their tensor cores idle anyway.
-        if blocks == sm_count or tiles >= 1.3 * sm_count or problem.recipe.a.swizzled:
-            yield Grid(min(blocks, tiles))
+        yield Grid(fewest_blocks(tiles, blocks) if isinstance(problem, Problem) else min(blocks, tiles))
         rest = tiles % blocks
         # The schedule counts in 32 bits.
         if isinstance(problem, GroupedProblem) or rest == 0 or blocks * blocks * steps >= 2**31:

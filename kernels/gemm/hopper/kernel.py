@@ -11,7 +11,7 @@ from tilemark.kernels.gemm.head_start import prefetch_weights
 from tilemark.kernels.gemm.hopper.handover import hand_over, make_handover, take_over
 from tilemark.kernels.gemm.hopper.main_loop import accumulate, baton
 from tilemark.kernels.gemm.hopper.output import join_shared, make_outboxes, prefetch_factors, store_slabs
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, fetch_descriptor, fill, make_ring
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, fill, make_ring
 from tilemark.kernels.gemm.hopper.registers import helper_registers, multiplier_registers, registers_at_launch
 from tilemark.kernels.gemm.hopper.schedule import Schedule, Share, share_of_block, work_of_turn
 from tilemark.kernels.gemm.partial_sums import PartialSums
@@ -79,17 +79,12 @@ def _load(
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> None:
-    buffers = ring.left if LEFT else ring.right
-    if schedule.warm != 0:
-        fetch_descriptor(buffers, descriptor)
     share = _begin(call, schedule, FORMAT, SHAPE)
-    if FORMAT.split == "" and SHAPE.transposed == LEFT:
-        _prefetch(call, schedule, share, FORMAT, SHAPE)
     position = (gl.to_tensor(0), gl.to_tensor(0))
     for turn in range(share.turns):
         _, product, origins, first, last = _turn(call, schedule, share, turn, FORMAT, SHAPE)
         side = product.b if SHAPE.transposed == LEFT else product.a
-        first_row = origins[0] if LEFT else origins[1]
+        buffers, first_row = (ring.left, origins[0]) if LEFT else (ring.right, origins[1])
         position = fill(
             ring, buffers, position, descriptor, side, first_row, first, last, _staged_scales(FORMAT, SHAPE, LEFT)
         )
@@ -108,6 +103,8 @@ def _multiply(
     SHAPE: gl.constexpr,
 ) -> None:
     share = _begin(call, schedule, FORMAT, SHAPE)
+    if FORMAT.split == "" and GROUP == 0:
+        _prefetch(call, schedule, share, FORMAT, SHAPE)
     position = (gl.to_tensor(0), gl.to_tensor(0))
     if SHAPE.warpgroups - 1 == GROUP:
         baton("arrive", 0, SHAPE)

@@ -8,6 +8,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from tilemark.kernels.gemm.arguments import PITCH_BYTES, Call, Side, call_of, format_of
+from tilemark.kernels.gemm.head_start import has_head_start
 from tilemark.kernels.gemm.hopper.kernel import persistent_gemm
 from tilemark.kernels.gemm.hopper.output import PIECE
 from tilemark.kernels.gemm.hopper.pipeline import SLAB, Shape
@@ -21,6 +22,9 @@ from tilemark.kernels.runtime.bridge import Pointer
 from tilemark.kernels.runtime.device import Device
 from tilemark.kernels.runtime.overlap import overlapping
 
+# For all SMs together.
+_HEAD_START_BYTES = 2**22
+
 
 class Grid(NamedTuple):
     """The blocks to launch, and how they share the last tiles."""
@@ -28,8 +32,6 @@ class Grid(NamedTuple):
     blocks: int
     shared_tiles: int = 0
     sharers: int = 1
-    head_start: int = 0
-    warm: int = 1
 
 
 class Delivery(NamedTuple):
@@ -63,6 +65,14 @@ def _output_descriptor(call: Call) -> Any:
 
 def steps_along_k(problem: AnyProblem) -> int:
     return ceil_div(problem.k * problem.a.data.dtype.itemsize, 128)
+
+
+def _head_start(problem: AnyProblem, device: Device, shape: Shape, grid: Grid) -> int:
+    """Asking for weights takes about a microsecond, which only a block that starts early has to spare."""
+    early = grid.blocks <= device.sm_count * (shape.resident - 1) and not problem.recipe.a.swizzled
+    if not (early and has_head_start(problem) and problem.m <= 64 and problem.k >= 2048):
+        return 0
+    return ceil_div(_HEAD_START_BYTES * ceil_div(problem.m, shape.m), 128 * shape.n * device.sm_count)
 
 
 def steps_with(
@@ -106,7 +116,9 @@ def steps_with(
         problem,
         addresses,
         sums=workspace.partial_sums(slots * shape.m * shape.n, grid.shared_tiles * shape.warpgroups),
-        schedule=Schedule(steps_along_k(problem), *grid[1:]),
+        schedule=Schedule(
+            steps_along_k(problem), grid.shared_tiles, grid.sharers, _head_start(problem, device, shape, grid)
+        ),
         DELIVER=delivery.function,
         FORMAT=format_of(problem),
         SHAPE=shape,

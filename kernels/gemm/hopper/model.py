@@ -14,28 +14,34 @@ from tilemark.kernels.gemm.recipes import ceil_div
 class Costs:
     """Nanoseconds. A column is one row of the right operand against one slab, for one step."""
 
-    launch: float = 1510
+    launch: float = 1570
     # A block that fills its SM cannot set itself up while the previous kernel runs.
-    launch_alone: float = 586
-    unpack_launch: float = 2560
-    unpack_kibibyte: float = 0.326
-    multiply_slab: float = 20.2
-    multiply_column: float = 1.19
-    multiply_16_bit_column: float = 2.35
-    promote_column: float = 0.0558
-    scale_column: float = 1.75
-    unpack_slab: float = 179
-    unpack_beside_multiply: float = 7.72
-    step_latency: float = 128
-    load_latency: float = 839
-    load_kibibyte: float = 7.07
-    cache_kibibyte: float = 0.0773
-    tile: float = 263
-    store_column: float = 3.45
-    post_column: float = 2.71
-    join: float = 940
-    join_part: float = 3.93
-    join_column: float = 3.25
+    launch_alone: float = 652
+    unpack_launch: float = 2320
+    unpack_kibibyte: float = 1.25
+    multiply_slab: float = 18.7
+    multiply_column: float = 1.22
+    multiply_16_bit_column: float = 2.3
+    promote_column: float = 0.0748
+    scale_column: float = 1.8
+    unpack_nvfp4_slab: float = 167
+    unpack_fp8_slab: float = 191
+    unpack_mxfp4_slab: float = 184
+    unpack_beside_multiply: float = 7.68
+    step_latency: float = 120
+    scaled_step_latency: float = 129
+    load_latency: float = 931
+    load_kibibyte: float = 3.66
+    cache_kibibyte: float = 0.0798
+    memory_factor: float = 0.974
+    transpose_column: float = 0.0377
+    earlier_tile_share: float = 1.16
+    tile: float = 108
+    store_column: float = 3.2
+    post_column: float = 2.07
+    join: float = 907
+    join_part: float = 3.96
+    join_column: float = 3.47
 
 
 COSTS = Costs()
@@ -45,14 +51,15 @@ def _step_ns(shape: Shape, problem: AnyProblem, blocks_per_sm: int, costs: Costs
     """A step is held up by one warpgroup's chain of work, by the SM's tensor cores, or by its loads."""
     if problem.recipe.a.swizzled:
         multiply = costs.multiply_slab + shape.width * costs.multiply_16_bit_column + costs.unpack_beside_multiply
-        arithmetic = costs.unpack_slab
+        packed = costs.unpack_mxfp4_slab if problem.recipe.a.type.e8m0 else costs.unpack_nvfp4_slab
+        arithmetic = packed if problem.recipe.packed else costs.unpack_fp8_slab
     else:
         multiply = costs.multiply_slab + shape.width * costs.multiply_column
         per_column = costs.promote_column + scales_by_row(shape, problem)[1] * costs.scale_column
         arithmetic = 0 if is_chained(problem) else shape.width * per_column
     return overlapped(
         shape.slabs * (multiply + arithmetic),
-        costs.step_latency,
+        costs.scaled_step_latency if problem.recipe.a.block_k else costs.step_latency,
         blocks_per_sm * shape.warpgroups * shape.slabs * multiply,
         blocks_per_sm * shape.warpgroups * shape.slabs * arithmetic,
         blocks_per_sm * stage_bytes(shape, problem) / 1024 * costs.load_kibibyte,
@@ -63,19 +70,25 @@ def _step_ns(shape: Shape, problem: AnyProblem, blocks_per_sm: int, costs: Costs
 def estimate_us(shape: Shape, grid: Grid, problem: AnyProblem, sm_count: int, costs: Costs = COSTS) -> float:
     (m, n, _), steps = typical_sizes(problem), steps_along_k(problem)
     tiles = ceil_div(m, shape.m) * ceil_div(n, shape.n) * (problem.groups if isinstance(problem, GroupedProblem) else 1)
-    blocks_per_sm, columns = (
-        ceil_div(min(grid.blocks, max(tiles, grid.sharers)), sm_count),
-        shape.width * shape.height / 64,
-    )
-    turns = ceil_div(tiles - grid.shared_tiles, grid.blocks)
-    own_steps = turns * steps + ceil_div(grid.shared_tiles * steps, grid.sharers)
-    per_tile = costs.tile + columns * (costs.post_column if shape.outboxes else costs.store_column)
-    work = own_steps * _step_ns(shape, problem, blocks_per_sm, costs) + max(0, turns - 1) * per_tile
+    blocks, columns = min(grid.blocks, max(tiles, grid.sharers)), shape.width * shape.height / 64
+    blocks_per_sm, sms = ceil_div(blocks, sm_count), min(blocks, sm_count)
+    step = _step_ns(shape, problem, blocks_per_sm, costs) / blocks_per_sm
     cache = tiles * steps * stage_bytes(shape, problem) / 1024 * costs.cache_kibibyte * 132 / sm_count
-    total = costs.launch + overlapped(work, cache, 1000 * memory_us(problem)) + per_tile
+    memory = 1000 * memory_us(problem, sm_count) * costs.memory_factor
+
+    def round_ns(count: int, own_steps: int) -> float:
+        """SMs that work on `count` tiles at once share L2 and memory among them."""
+        return overlapped(own_steps * step, cache * count / tiles, memory * count / tiles) if count else 0
+
+    rounds, rest = divmod(tiles - grid.shared_tiles, sms)
+    per_tile = costs.tile + columns * (costs.post_column if shape.outboxes else costs.store_column)
+    per_tile += columns * costs.transpose_column * shape.transposed
+    total = costs.launch + rounds * round_ns(sms, steps) + round_ns(rest, steps) + per_tile
+    total += max(0, ceil_div(tiles - grid.shared_tiles, blocks) - 1) * per_tile * costs.earlier_tile_share
     total += costs.launch_alone * (blocks_per_sm == shape.resident)
     if grid.shared_tiles:
         parts = grid.sharers // grid.shared_tiles
+        total += round_ns(grid.shared_tiles, ceil_div(steps, parts) * ceil_div(grid.sharers, sm_count))
         total += costs.join + parts * costs.join_part + (parts + 1) * columns * costs.join_column
     if problem.recipe.a.swizzled:
         rows = problem.m if shape.transposed else problem.n

@@ -118,18 +118,6 @@ def advance(position: gl.tuple, STAGES: gl.constexpr) -> Any:
 
 
 @gluon.jit
-def fetch_descriptor(buffers: Buffers, descriptor: tma.tensor_descriptor) -> None:
-    """Bring a descriptor into TMA's cache, by a copy that lies wholly outside the operand and so reads none of it."""
-    landed = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
-    mbarrier.init(landed, 1)
-    fence_async_shared()
-    mbarrier.expect(landed, descriptor.block_type.nbytes)
-    tma.async_copy_global_to_shared(descriptor, [-descriptor.block_shape[0], 0], landed, buffers.data.index(0))
-    mbarrier.wait(landed, 0)
-    mbarrier.invalidate(landed)
-
-
-@gluon.jit
 def _copy_scales(
     target: gl.shared_memory_descriptor, side: Side, first_row: gl.tensor, step: gl.tensor, BLOCKS: gl.constexpr
 ) -> None:

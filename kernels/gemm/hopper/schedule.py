@@ -20,7 +20,6 @@ class Schedule(NamedTuple):
     shared_tiles: Any
     sharers: Any
     head_start: Any = 0
-    warm: Any = 0
 
 
 class Share(NamedTuple):

@@ -24,12 +24,12 @@ class Tile(NamedTuple):
 
 _TILES = {
     ScalingType.TensorWise: Tile(8, 512, 4),
-    ScalingType.BlockWise1x16: Tile(16, 256, 4),
-    ScalingType.BlockWise1x32: Tile(32, 128, 4),
+    ScalingType.BlockWise1x16: Tile(32, 256, 4),
+    ScalingType.BlockWise1x32: Tile(32, 256, 4),
     ScalingType.BlockWise1x128: Tile(32, 128, 4),
     ScalingType.BlockWise128x128: Tile(128, 128, 8),
 }
-_MAXIMUM_TILE = Tile(16, 512, 8)
+_MAXIMUM_TILE = Tile(16, 512, 4)
 _MAXIMUM_PROGRAMS_PER_SM = 4
 _LONGEST_ROW_IN_REGISTERS = 16384
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+from tilemark.kernels.gemm import scaled_grouped_mm, scaled_mm
 from tilemark.kernels.gemm.baselines.table import BASELINES
 from tilemark.kernels.gemm.plan import Plan
 from tilemark.kernels.gemm.prepared import Prepared
@@ -15,7 +16,7 @@ from tilemark.suite.benchmarks.gemm.cases import Case
 from tilemark.suite.benchmarks.gemm.ceilings import BYTES_NEEDED, ceilings
 from tilemark.suite.benchmarks.gemm.checking import UNQUANTISED, Checker, Findings, tolerance_of
 from tilemark.suite.benchmarks.gemm.operands import Activations, Operands, poison
-from tilemark.suite.benchmarks.gemm.rivals import fastest_setting, nearest_rows, route_fields
+from tilemark.suite.benchmarks.gemm.rivals import fastest_setting, nearest_rows, rotating, route_fields
 from tilemark.suite.job import Job
 from tilemark.suite.measuring.problem import Contest, Entry, Fields, Problem, Skip, Verdict
 
@@ -36,16 +37,16 @@ def _theirs(name: str, operands: Operands) -> Rotation | Skip:
     return held if isinstance(held, Skip) else (held, fastest_setting(name, held, operands.case, operands.device))
 
 
-def _enter(name: str, operands: Operands, checker: Checker) -> Entry | Skip:
+def _enter(name: str, operands: Operands, checker: Checker, eager: bool) -> Entry | Skip:
     case = operands.case
     rotation = (_theirs if name in BASELINES else _ours)(name, operands)
     if isinstance(rotation, Skip):
         return rotation
     held, plans = rotation
     first, draws, findings = plans[0], itertools.count(1), Findings(name)
-
-    def launch(call: int) -> None:
-        plans[call % len(plans)]()
+    # An eager call's time is mostly the host's, which has to be that of the public function.
+    public = partial(scaled_grouped_mm if case.groups else scaled_mm, variant=name)
+    launch = rotating(operands.calls(public, held.out) if eager and name in VARIANTS else plans)
 
     def with_quantize(call: int) -> None:
         held.quantize()
@@ -70,7 +71,7 @@ def _rates(case: Case, limits: Fields, median_us: float) -> Fields:
 
 
 @contextmanager
-def open_contest(case: Case, device: Device) -> Iterator[Contest]:
+def open_contest(case: Case, device: Device, eager: bool = False) -> Iterator[Contest]:
     if reason := case.unmet(device):
         yield Contest(lambda _: Skip(reason), lambda _: {})
         return
@@ -79,18 +80,24 @@ def open_contest(case: Case, device: Device) -> Iterator[Contest]:
     if device.capability:
         limits["cold_weights"] = case.is_cold(device.l2_bytes)
     operands = Operands(case, device)
-    yield Contest(partial(_enter, operands=operands, checker=Checker(operands)), partial(_rates, case, limits), copies)
+    yield Contest(
+        partial(_enter, operands=operands, checker=Checker(operands), eager=eager),
+        partial(_rates, case, limits),
+        copies,
+    )
 
 
-def problem_of(case: Case, variants: tuple[str, ...], device: Device) -> Problem:
+def problem_of(case: Case, variants: tuple[str, ...], device: Device, eager: bool = False) -> Problem:
     needed = (
         0 if case.unmet(device) else max(case.bytes_needed(device.l2_bytes), BYTES_NEEDED if device.capability else 0)
     )
     return Problem(
-        case.fields, variants, frozenset(BASELINES), needed, partial(open_contest, case, device), per_gpu=True
+        case.fields, variants, frozenset(BASELINES), needed, partial(open_contest, case, device, eager), per_gpu=True
     )
 
 
 def problems(axes: Axes, job: Job) -> list[Problem]:
     variants = tuple(dict.fromkeys(axes.variants or [*VARIANTS, *BASELINES]))
-    return [problem_of(case, variants, job.device) for case in axes.cases(bool(job.device.capability))]
+    return [
+        problem_of(case, variants, job.device, job.settings.eager) for case in axes.cases(bool(job.device.capability))
+    ]

@@ -1,6 +1,8 @@
 """A case's arrays on the device: activations, a rotation of weights, and the output."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,6 +77,12 @@ class Operands:
                 a, quantize, out, [product_of(self.case.recipe, a, b, out, self._offs) for b, _ in self.weights]
             )
         return self._by_rows[rows]
+
+    def calls(self, function: Callable[..., Any], out: Any) -> list[Callable[[], Any]]:
+        """`scaled_mm` or its like as a user calls it, once for each copy of the weights."""
+        a, options = self.activations(self.case.m).a, {"out": out, **self.case.recipe.keywords()}
+        options |= {} if self._offs is None else {"offs": self._offs}
+        return [partial(function, a.data, b.data, a.scales, scale_b=b.scales, **options) for b, _ in self.weights]
 
     def load(self, draw_number: int) -> None:
         self._draw_sources(draw_number)

@@ -1,6 +1,7 @@
 """Give a baseline its best chance: the nearest M that it takes, and the fastest of its settings."""
 
 import itertools
+from collections.abc import Callable, Sequence
 
 from tilemark.kernels.gemm.baselines.table import BASELINES
 from tilemark.kernels.gemm.prepared import Prepared
@@ -13,6 +14,11 @@ from tilemark.suite.benchmarks.gemm.trials import trial_us
 from tilemark.suite.measuring.problem import Fields, Skip
 
 _chosen: dict[tuple[object, ...], int] = {}
+
+
+def rotating(plans: Sequence[Callable[[], None]]) -> Callable[[int], None]:
+    """Call number i takes copy i of the weights."""
+    return lambda call: plans[call % len(plans)]()
 
 
 def nearest_rows(name: str, operands: Operands) -> Activations | Skip:

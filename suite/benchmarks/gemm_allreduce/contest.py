@@ -14,10 +14,10 @@ from tilemark.kernels.runtime.arrays import describe
 from tilemark.suite.benchmarks.gemm.cases import Case
 from tilemark.suite.benchmarks.gemm.checking import Findings, tolerance_of
 from tilemark.suite.benchmarks.gemm.operands import ROW_MULTIPLES, Operands
-from tilemark.suite.benchmarks.gemm.rivals import nearest_rows, route_fields
+from tilemark.suite.benchmarks.gemm.rivals import nearest_rows, rotating, route_fields
 from tilemark.suite.benchmarks.gemm_allreduce.axes import BASELINES, Axes
 from tilemark.suite.benchmarks.gemm_allreduce.checking import SumChecker
-from tilemark.suite.benchmarks.gemm_allreduce.vendors import reducing, rotating, vendor_path
+from tilemark.suite.benchmarks.gemm_allreduce.vendors import reducing, vendor_path
 from tilemark.suite.benchmarks.links import COPY_BYTES, copy_gbps_of_each_rank
 from tilemark.suite.job import Job
 from tilemark.suite.measuring.problem import Contest, Entry, Fields, Problem, Skip, Verdict
@@ -32,16 +32,14 @@ class _Layer:
         self.job, self.team, self.case, self.outputs = job, job.team, case, outputs
         self.operands = Operands(case, job.device)
         self.checker = SumChecker(self.operands, job.team)
-        self.out, self.held = outputs[0, : case.m], self.operands.activations(case.m)
-        self.problem = replace(self.held.problems[0], out=describe(self.out))
+        self.out = outputs[0, : case.m]
+        self.problem = replace(self.operands.activations(case.m).problems[0], out=describe(self.out))
         # Every variant of ours has the same parts, which are then timed once.
         self.parts = {"gemm_us": self._calling(scaled_mm), "allreduce_us": lambda _: self.team.allreduce(self.out)}
 
     def _calling(self, function: Callable[..., Any]) -> Launch:
         """The public call, so that eager timing holds its host cost."""
-        a, options = self.held.a, {"out": self.out, **self.case.recipe.keywords()}
-        weights = [b for b, _ in self.operands.weights]
-        return rotating([partial(function, a.data, b.data, a.scales, scale_b=b.scales, **options) for b in weights])
+        return rotating(self.operands.calls(function, self.out))
 
     def _check(self, name: str, buffers: list[Any], around: Callable[..., None]) -> Callable[..., Verdict]:
         draws, findings, tolerance = itertools.count(1), Findings(name), tolerance_of(name, self.case)

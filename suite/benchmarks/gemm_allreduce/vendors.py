@@ -11,6 +11,7 @@ from tilemark.kernels.gemm.baselines.table import BASELINES
 from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.suite.benchmarks.gemm.operands import Activations
+from tilemark.suite.benchmarks.gemm.rivals import rotating
 from tilemark.suite.job import Job
 
 
@@ -22,10 +23,6 @@ class VendorPath:
     library: str
     reduction: Reduction
     operands: Request
-
-
-def rotating(plans: Sequence[Callable[[], None]]) -> Callable[[int], None]:
-    return lambda call: plans[call % len(plans)]()
 
 
 def reducing(reduction: Reduction) -> Callable[[int], None]:
