@@ -10,7 +10,7 @@ from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.bridge import Pointer
 from tilemark.kernels.runtime.device import CompileOnly
 from tilemark.kernels.runtime.peer_buffer import Peers
-from tilemark.kernels.runtime.topology import Place, Topology
+from tilemark.kernels.runtime.topology import Card, Place, Topology
 from tilemark.kernels.runtime.workspace import DeviceTeam, channel_count
 
 
@@ -20,10 +20,13 @@ class DescribedTeam:
     size: int
     rank: int = 0
     sm_count: int = 132
+    shares_card: bool = False
+    has_multicast: bool = False
 
     @property
     def topology(self):
-        return Topology.predicted([Place("host", 0, "0", None, self.sm_count)] * self.size, None)
+        cards = [Card(f"GPU-{0 if self.shares_card else rank}", "H100", "") for rank in range(self.size)]
+        return Topology.predicted([Place("host", 0, "0", card, self.sm_count) for card in cards])
 
     @property
     def channels(self):

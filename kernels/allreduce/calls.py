@@ -9,8 +9,9 @@ from tilemark.kernels.allreduce.request import Enqueue, Prepared, Request, check
 from tilemark.kernels.allreduce.tuning import load_table
 from tilemark.kernels.allreduce.variants import FLAT_VARIANTS
 from tilemark.kernels.errors import InvalidArgumentError, PeerAccessError
-from tilemark.kernels.runtime.arrays import Array, callers_stream, describe
+from tilemark.kernels.runtime.arrays import Array, callers_stream, describe, identity
 from tilemark.kernels.runtime.copying import bind_pack
+from tilemark.kernels.runtime.peer_buffer import PeerBuffer
 from tilemark.kernels.runtime.streams import stream_handle
 from tilemark.kernels.runtime.team import Team
 
@@ -132,17 +133,26 @@ class Calls:
         """Return `prepare(*arguments)`, which holds until symmetric memory is next allocated or freed."""
         key = (prepare, arguments, self._team.world.changes)
         if (prepared := self._remembered.get(key)) is None:
-            if len(self._remembered) >= _REMEMBERED_CALLS:
-                self.forget()
-            prepared = self._remembered[key] = prepare(*arguments)
+            prepared = self._remember(key, prepare(*arguments))
+        return prepared
+
+    def _remember(self, key: tuple[Any, ...], prepared: Prepared) -> Prepared:
+        if len(self._remembered) >= _REMEMBERED_CALLS:
+            self.forget()
+        self._remembered[key] = prepared
         return prepared
 
     def allreduce(self, array: Any, out: Any, op: str, variant: str, stream: Any) -> None:
         team = self._team
         team.check()
         handle = callers_stream(array) if stream is None else stream_handle(stream)
-        source = team.describe(array, "array", handle)
-        target = source if out is None else team.describe(out, "out", handle)
-        self.remembered(self.prepare, source, target, op, variant).launch(team.order.take(handle, stream))
+        array = array.array if isinstance(array, PeerBuffer) else array
+        out = out.array if isinstance(out, PeerBuffer) else out
+        key = (identity(array, "array", handle), identity(out, "out", handle), op, variant, team.world.changes)
+        if (prepared := self._remembered.get(key)) is None:
+            source = team.describe(array, "array", handle)
+            target = source if out is None else team.describe(out, "out", handle)
+            prepared = self._remember(key, self.prepare(source, target, op, variant))
+        prepared.launch(team.order.take(handle, stream))
         if not team.device.capability:
             team.check()

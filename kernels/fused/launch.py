@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tilemark.kernels.fused import exchanges
+from tilemark.kernels.fused import exchanges, shared_card
 from tilemark.kernels.fused.portable import tiled_gemm_allreduce
 from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.arguments import call_of, format_of, most_tiles
-from tilemark.kernels.gemm.hopper import candidates, model
+from tilemark.kernels.gemm.hopper import candidates
 from tilemark.kernels.gemm.hopper.launch import Delivery, Grid, steps_with
 from tilemark.kernels.gemm.hopper.pipeline import Shape
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
@@ -49,7 +49,7 @@ def _with_typical_k(problem: Problem) -> Problem:
     return replace(problem, k=_TYPICAL_K, a=a, b=b)
 
 
-def _is_hopper(team: Team) -> bool:
+def is_hopper(team: Team) -> bool:
     """A rank knows only the names of its peers' cards."""
     return team.device.capability == 90 and len({place.card and place.card.name for place in team.topology.places}) == 1
 
@@ -57,7 +57,7 @@ def _is_hopper(team: Team) -> bool:
 def tilings(team: Team, problem: Problem, exchange: Exchange) -> Iterator[Tiling]:
     """Those that the team can run."""
     options: list[tuple[Shape | tiled.Tile, int]] = [(tiled.choose_tile(problem), 1)]
-    if _is_hopper(team):
+    if is_hopper(team):
         options = [
             (shape, count)
             for shape in candidates.shapes(problem, courier=True)
@@ -77,7 +77,7 @@ def choose(team: Team, problem: Problem, exchange: Exchange) -> Tiling | None:
 
     def estimate_us(tiling: Tiling) -> float:
         tile, blocks = tiling
-        return model.estimate_us(tile, Grid(blocks), typical, team.sm_count) if isinstance(tile, Shape) else 0
+        return shared_card.estimate_us(team, typical, tile, Grid(blocks)) if isinstance(tile, Shape) else 0
 
     return min(tilings(team, typical, exchange), key=estimate_us, default=None)
 

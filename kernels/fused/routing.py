@@ -1,9 +1,22 @@
 """How `auto` decides whether to fuse. Like the tiling, the choice does not depend on K."""
 
+from tilemark.kernels.allreduce.auto import KIB, MIB, by_rule
+from tilemark.kernels.fused import launch
 from tilemark.kernels.gemm.problem import Problem
 from tilemark.kernels.runtime.team import Team
 
 
-def preferred(team: Team, problem: Problem) -> tuple[str, ...]:
-    """The fused variants that are expected to beat the two kernels, the best first."""
-    return ("fused_push", "fused_owners") if problem.m <= 16 else ("fused_owners",)
+def preferred(team: Team, problem: Problem) -> str:
+    """The variant to take if it can run."""
+    size_bytes = problem.out.size * problem.out.dtype.itemsize
+    if not launch.is_hopper(team):
+        return "unfused"
+    if team.topology.shares_cards:
+        # The exchange competes with the weights for one memory, so fusing saves little more than a launch.
+        if team.size > 2 or problem.m <= 8 or size_bytes > MIB:
+            return "unfused"
+        return "fused_push" if size_bytes <= 512 * KIB else "fused_owners"
+    # A fused kernel does not split K, so it needs a tile of 64 columns for most of the SMs.
+    fills = 4 * problem.n >= 3 * 64 * team.sm_count
+    pushes = by_rule(team.size, size_bytes, True, False, team.has_multicast) == "low_latency"
+    return "fused_push" if fills and pushes else "unfused"

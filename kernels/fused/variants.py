@@ -6,7 +6,7 @@ from functools import partial
 
 from tilemark.kernels.allreduce import calls
 from tilemark.kernels.allreduce.request import Prepared
-from tilemark.kernels.fused import launch, routing
+from tilemark.kernels.fused import launch, routing, shared_card
 from tilemark.kernels.fused.launch import OWNERS, PUSH, Exchange
 from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.plan import Plan, Step, Workspace
@@ -19,7 +19,7 @@ EXCHANGES = {"fused_push": PUSH, "fused_owners": OWNERS}
 SUMMARIES = {
     "fused_push": "one kernel; each finished tile is pushed to every rank, with no barrier",
     "fused_owners": "one kernel; the ranks own the pieces of each finished tile in rotation",
-    "unfused": "the GEMM's `auto`, then the allreduce's",
+    "unfused": "a GEMM kernel, then an allreduce",
     "auto": "the one of these expected to be fastest",
 }
 
@@ -35,7 +35,11 @@ def allreduce_of(team: Team, problem: AnyProblem) -> Prepared:
 
 
 def _unfused(team: Team, problem: Problem, workspace: Workspace) -> Plan:
-    product, reduction = VARIANTS["auto"].plan(problem, team.device, workspace), allreduce_of(team, problem)
+    if team.topology.shares_cards and launch.is_hopper(team) and not problem.recipe.a.swizzled:
+        product = shared_card.product(team, problem, workspace)
+    else:
+        product = VARIANTS["auto"].plan(problem, team.device, workspace)
+    reduction = allreduce_of(team, problem)
     step = Step(reduction.launch, lambda moved: allreduce_of(team, moved).launch)
     return Plan(f"{product.route}, then {reduction.route.partition(':')[0]}", (*product.steps, step))
 
@@ -48,8 +52,8 @@ def _fused(exchange: Exchange, team: Team, problem: Problem, workspace: Workspac
 
 
 def _auto(team: Team, problem: Problem, workspace: Workspace) -> Plan:
-    wanted = routing.preferred(team, problem)
-    name = next((name for name in wanted if _unmet(name, team, problem, team.device) is None), "unfused")
+    name = routing.preferred(team, problem)
+    name = "unfused" if _unmet(name, team, problem, team.device) else name
     plan = _PLANS[name](team, problem, workspace)
     return replace(plan, route=f"{name}: {plan.route}")
 

@@ -17,7 +17,7 @@ from tilemark.kernels.gemm.problem import AnyProblem, Operand, Problem
 from tilemark.kernels.gemm.quantize.api import new_array
 from tilemark.kernels.gemm.validation import ALIGNMENT_BYTES, as_tuple
 from tilemark.kernels.gemm.variants import Variant
-from tilemark.kernels.runtime.arrays import Array, callers_stream, describe
+from tilemark.kernels.runtime.arrays import Array, callers_stream, describe, identity
 
 # Bounds on the host memory that remembered calls hold.
 MOST_CALLS = 4096
@@ -62,20 +62,10 @@ def _remember(table: dict[Any, Any], key: Any, value: Any, most: int = MOST_CALL
     table[key] = value
 
 
-def _identity(array: Any, name: str, stream: int | None) -> Any:
-    """All that `describe` would read of an array or a list of them. A torch tensor's is had at a third of the cost."""
-    if hasattr(array, "is_cuda"):
-        return array.data_ptr(), array.shape, array.stride(), array.dtype
-    if type(array) in (list, tuple):
-        return tuple([_identity(item, name, stream) for item in array])
-    return None if array is None else describe(array, name, stream)
-
-
-def _cupy_stream(identity: Any) -> int:
+def _cupy_stream(array: Any, key: Any) -> int:
     """CuPy's current stream on the GPU that holds an array, or 0 for one on the host."""
-    if not isinstance(identity, Array) or identity.gpu is None:
-        return 0
-    return int(sys.modules["cupy"].cuda.get_current_stream(identity.gpu).ptr)
+    gpu = key.gpu if isinstance(key, Array) else array.data.device_id if type(array).__module__ == "cupy" else None
+    return 0 if gpu is None else int(sys.modules["cupy"].cuda.get_current_stream(gpu).ptr)
 
 
 def _new_site(
@@ -140,9 +130,9 @@ def run(
 ) -> Any:
     """Enqueue a call and return its result. `options` are all that is not an array, and end with the variant."""
     stream = callers_stream(inputs[0])
-    identities = [_identity(array, name, stream) for name, array in zip(_INPUTS, inputs, strict=True)]
-    target = _identity(out, "out", stream)
-    handle = _cupy_stream(identities[0]) if stream is None else stream
+    identities = [identity(array, name, stream) for name, array in zip(_INPUTS, inputs, strict=True)]
+    target = identity(out, "out", stream)
+    handle = _cupy_stream(inputs[0], identities[0]) if stream is None else stream
     key = (*identities, target, options, handle)
     try:
         site = known.sites[key]

@@ -38,14 +38,14 @@ def _predecoded(problem: AnyProblem, device: Device, workspace: Workspace) -> Pl
     return predecode.prepare(problem, device, workspace, _multiply_decoded)
 
 
-def _cublaslt(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
+def library_plan(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
     call = partial(cublaslt.prepare, device=device, workspace=workspace)
     return Plan("cublaslt", (Step(call(problem), call),))
 
 
 def _auto(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
     route = choose_route(problem, device)
-    return (_cublaslt if route == "cublaslt" else VARIANTS[route].plan)(problem, device, workspace)
+    return (library_plan if route == "cublaslt" else VARIANTS[route].plan)(problem, device, workspace)
 
 
 VARIANTS: dict[str, Variant] = {

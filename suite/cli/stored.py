@@ -19,6 +19,7 @@ _RESULTS_HELP = "A run's folder, a folder of runs, or a quoted wildcard pattern.
 class ExportFormat(StrEnum):
     CSV = "csv"
     NCCL_TESTS = "nccl-tests"
+    WINNERS = "winners"
 
 
 def report(
@@ -124,7 +125,7 @@ def import_log(
 def export(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help=_RESULTS_HELP)],
     form: Annotated[
-        ExportFormat, typer.Option("--format", help="Every case, or one variant's allreduce table.")
+        ExportFormat, typer.Option("--format", help="Every case, one variant's allreduce table, or the winners.")
     ] = ExportFormat.CSV,
     variant: Annotated[str | None, typer.Option(help="For nccl-tests: which variant, if there are several.")] = None,
     memory: Annotated[str | None, typer.Option(help="For nccl-tests: symmetric or ordinary, if both ran.")] = None,
@@ -132,7 +133,7 @@ def export(
         Path | None, typer.Option(metavar="FILE", help="A new file to write.", show_default="standard output")
     ] = None,
 ) -> None:
-    """Write results as CSV, or as the table that nccl-tests prints."""
+    """Write results as CSV or as the table that nccl-tests prints, or their winners by size range as JSON."""
     from tilemark.suite.exchange.exporting import nccl_tests_text, survey, write_csv
     from tilemark.suite.records import find_results
     from tilemark.suite.records.cases import read_cases
@@ -146,6 +147,17 @@ def export(
             file.write(text)
     elif variant or memory:
         raise UsageError("--variant and --memory go with --format nccl-tests; CSV holds every case")
+    elif form is ExportFormat.WINNERS:
+        from tilemark.suite.report.study import read_runs, sort_into_groups
+        from tilemark.suite.report.winners_file import winners_json
+
+        pooled = read_runs([directory])
+        launches = [launch for run in pooled for launch in run.launches]
+        paths, remarks = [launch.path for launch in launches], list(map(notes, launches))
+        if (winners := winners_json(sort_into_groups(pooled))) is None:
+            raise UsageError("no winners: that takes rivals timed on allreduce sizes or on a --model, and not emulated")
+        with _output(out) as file:
+            file.write(winners)
     else:
         headers, columns = survey(paths)
         remarks = list(map(notes, headers))

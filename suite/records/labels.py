@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilemark.suite.records import Axes
+from tilemark.suite.records import Axes, Row
 
 TIMING_CAVEATS: Mapping[str, str] = {
     "shared-gpu": "Ranks share one GPU: these figures measure protocol cost and HBM, not NVLink.",
@@ -11,6 +11,9 @@ TIMING_CAVEATS: Mapping[str, str] = {
     "cpu": "Timed on the CPU: these figures say nothing about a GPU.",
     "imported": "Imported from another tool's log, and timed by that tool's rules.",
 }
+
+# The one GEMM baseline whose operands are not quantised.
+UNQUANTISED = "bf16"
 
 _JOINED_AXES = {"m": ("m", "n", "k"), "rows": ("rows", "columns")}
 _AXIS_FORMATS = {
@@ -56,6 +59,12 @@ def count_label(count: int, noun: str) -> str:
 def list_label(items: Sequence[str], most: int) -> str:
     """The first `most` items, and how many follow."""
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def recipe_label(case: Row) -> str:
+    """The recipe, with the rule for rounding its scales where that is not the usual one."""
+    recipe, rounding = case.get("recipe", ""), case.get("rounding")
+    return printable(recipe if rounding in (None, "rceil") else f"{recipe}_{rounding}", 30)
 
 
 def axes_label(axes: Axes) -> str:

@@ -45,6 +45,8 @@ def render_page(runs: Sequence[Run], groups: Sequence[Group], drawn: Sequence[tu
         failures=tables.outcomes(runs, FAILED),
         skips=tables.outcomes(runs, ("skipped",)),
         tie=f"{TIE:.0%}",
+        advice=[table for table in map(tables.advice, parts[:_MOST_TABLES]) if table.rows],
+        parts=[table for table in map(tables.parts, parts[:_MOST_TABLES]) if table.rows],
         winners=[tables.winners(part) for part in ranked[:_MOST_TABLES]],
         winners_left_out=len(ranked[_MOST_TABLES:]),
         plots={

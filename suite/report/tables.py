@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from tilemark.suite.records.cases import Case, group_by
 from tilemark.suite.records.labels import TIMES, axes_label, list_label, number_label, printable
+from tilemark.suite.report.advice import Choice, advise
 from tilemark.suite.report.plots.styles import in_legend_order, style_of
 from tilemark.suite.report.study import Group, Run, fastest, problems
-from tilemark.suite.report.winners import is_ranked, leaders, stretches
+from tilemark.suite.report.winners import TIE, is_ranked, leaders, stretches
 
 MOST_ROWS = 200
 _MOST_COLUMNS = 40
@@ -63,20 +64,81 @@ def _span(values: Sequence[str]) -> str:
     return " to ".join(dict.fromkeys(values))
 
 
+def _speedup_cell(speedups: Sequence[float]) -> Cell:
+    ratios = (min(speedups), max(speedups)) if speedups else ()
+    verdict = "ahead" if ratios and ratios[0] > 1 + TIE else "behind" if ratios and ratios[1] < 1 - TIE else ""
+    return Cell(_span(["tie" if ratio == 1 else f"{ratio:.2f}{TIMES}" for ratio in ratios]), f"number {verdict}")
+
+
+def _table(group: Group, columns: Sequence[Cell], rows: Sequence[Sequence[Cell]], total: int) -> Table:
+    return Table(printable(group.benchmark, 60), group.describe(), group.caveat, columns, rows, total - len(rows))
+
+
+def _choice_label(choice: Choice) -> str:
+    return printable(choice.variant if choice.recipe == choice.variant else " ".join(choice), 80)
+
+
+def advice(group: Group) -> Table:
+    colours = {case.variant: style_of(case).colour for case in group.timed}
+    found = list(advise(group))
+    rows = [
+        [
+            Cell(axes_label(tuple(axis for axis in item.layer if axis[0] not in ("n", "k")))),
+            Cell(_span([f"{item.tokens[end]:,}" for end in (0, -1)]), "number"),
+            Cell(
+                "tie: " * (len(item.winners) > 1),
+                chips=tuple(
+                    (_choice_label(choice) + ("" if error is None else f" ({error:.1%})"), colours[choice.variant])
+                    for choice, error in item.winners.items()
+                ),
+            ),
+            Cell(_span([number_label(item.times_us[end]) for end in (0, -1)]), "number"),
+            Cell(list_label(list(map(_choice_label, item.vendors)), 3), "name"),
+            _speedup_cell(item.speedups),
+        ]
+        for item in found[:MOST_ROWS]
+    ]
+    columns = [
+        Cell("Layer"),
+        Cell("Tokens", "number"),
+        Cell("Recipe and algorithm (error)"),
+        Cell("Time (µs)", "number"),
+        Cell("Vendors' fastest path"),
+        Cell("Against it", "number"),
+    ]
+    return _table(group, columns, rows, len(found))
+
+
+def parts(group: Group) -> Table:
+    """A tensor-parallel layer's time beside those of its two halves, each timed alone."""
+    found = [case for case in group.timed if case.number("gemm_us") > 0 and case.number("allreduce_us") > 0]
+    rows = [
+        [
+            Cell(axes_label(group.position(case))),
+            Cell(printable(case.variant, 60), "name"),
+            *(Cell(number_label(case.number(name)), "number") for name in ("median_us", "gemm_us", "allreduce_us")),
+            Cell(f"{share:.0%}" if isinstance(share := case.fields.get("hidden_share"), float) else "", "number"),
+        ]
+        for case in found[:MOST_ROWS]
+    ]
+    figures = ("Layer (µs)", "GEMM alone", "Allreduce alone", "Of which hidden")
+    return _table(
+        group, [Cell("Problem"), Cell("Variant"), *(Cell(name, "number") for name in figures)], rows, len(found)
+    )
+
+
 def winners(group: Group) -> Table:
     colours = {case.variant: style_of(case).colour for case in {case.variant: case for case in group.cases}.values()}
     found = stretches(group)
     rows = []
     for stretch in found[:MOST_ROWS]:
-        ratios = (min(stretch.speedups), max(stretch.speedups)) if stretch.speedups else ()
-        verdict = "ahead" if ratios and ratios[0] > 1.02 else "behind" if ratios and ratios[1] < 0.98 else ""
         rows.append(
             [
                 Cell(_span([axes_label(stretch.positions[end]) for end in (0, -1)])),
                 Cell(chips=tuple((printable(name, 60), colours[name]) for name in stretch.winners)),
                 Cell(_span([number_label(stretch.times_us[end]) for end in (0, -1)]), "number"),
                 Cell(printable(list_label(list(dict.fromkeys(stretch.baselines)), 3)), "name"),
-                Cell(_span([f"{ratio:.2f}{TIMES}" for ratio in ratios]), f"number {verdict}"),
+                _speedup_cell(stretch.speedups),
             ]
         )
     columns = [
@@ -86,7 +148,7 @@ def winners(group: Group) -> Table:
         Cell("Best baseline"),
         Cell("Our best against it", "number"),
     ]
-    return Table(printable(group.benchmark, 60), group.describe(), group.caveat, columns, rows, len(found) - len(rows))
+    return _table(group, columns, rows, len(found))
 
 
 def timings(group: Group) -> Table:
@@ -102,7 +164,7 @@ def timings(group: Group) -> Table:
         Cell("Median (µs)"),
         *(Cell(printable(name, 60).replace("_", "_\N{ZERO WIDTH SPACE}"), "number") for name in variants),
     ]
-    return Table(printable(group.benchmark, 60), group.describe(), group.caveat, columns, rows, len(found) - len(rows))
+    return _table(group, columns, rows, len(found))
 
 
 def _timing_cells(rivals: Sequence[Case], variants: Sequence[str], ranked: bool) -> Iterator[Cell]:

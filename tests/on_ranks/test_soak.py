@@ -59,7 +59,8 @@ def test_soak(team):
     def make_call(index, memory):
         count, dtype = int(largest ** choose.random()), DTYPES[choose.choice(["fp32", "bf16"])]
         source, target = (memory[half].view(dtype)[:count] for half in (0, choose.randrange(2)))
-        variant, block = choose.choice(variants), 1024 if on_gpu else 8192
+        # Each batch moves the epochs of the inner team, which only `hierarchical` uses.
+        variant, block = choose.choice(variants) if index else "hierarchical", 1024 if on_gpu else 8192
         fill, check = (
             device.bind(
                 fill_or_check,

@@ -16,32 +16,32 @@ class Costs:
 
     launch: float = 1570
     # A block that fills its SM cannot set itself up while the previous kernel runs.
-    launch_alone: float = 652
-    unpack_launch: float = 2320
-    unpack_kibibyte: float = 1.25
-    multiply_slab: float = 18.7
-    multiply_column: float = 1.22
-    multiply_16_bit_column: float = 2.3
-    promote_column: float = 0.0748
-    scale_column: float = 1.8
-    unpack_nvfp4_slab: float = 167
-    unpack_fp8_slab: float = 191
-    unpack_mxfp4_slab: float = 184
-    unpack_beside_multiply: float = 7.68
-    step_latency: float = 120
+    launch_alone: float = 672
+    unpack_launch: float = 2280
+    unpack_kibibyte: float = 0.337
+    multiply_slab: float = 21.3
+    multiply_column: float = 1.2
+    multiply_16_bit_column: float = 2.33
+    promote_column: float = 0.0985
+    scale_column: float = 1.77
+    unpack_nvfp4_slab: float = 175
+    unpack_fp8_slab: float = 192
+    unpack_mxfp4_slab: float = 186
+    unpack_beside_multiply: float = 13.9
+    step_latency: float = 121
     scaled_step_latency: float = 129
-    load_latency: float = 931
-    load_kibibyte: float = 3.66
-    cache_kibibyte: float = 0.0798
+    load_latency: float = 949
+    load_kibibyte: float = 3.04
+    cache_kibibyte: float = 0.0803
     memory_factor: float = 0.974
-    transpose_column: float = 0.0377
-    earlier_tile_share: float = 1.16
-    tile: float = 108
-    store_column: float = 3.2
-    post_column: float = 2.07
-    join: float = 907
-    join_part: float = 3.96
-    join_column: float = 3.47
+    transpose_column: float = 0.0232
+    earlier_tile_share: float = 1.23
+    tile: float = 88.7
+    store_column: float = 3.21
+    post_column: float = 2.05
+    join: float = 910
+    join_part: float = 4.3
+    join_column: float = 3.53
 
 
 COSTS = Costs()

@@ -19,6 +19,7 @@ from tilemark.suite.benchmarks.gemm.cases import Case
 from tilemark.suite.benchmarks.gemm.data import draw
 from tilemark.suite.benchmarks.gemm.operands import Operands, seed_of
 from tilemark.suite.measuring.problem import Verdict
+from tilemark.suite.records.labels import UNQUANTISED
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,6 @@ class Tolerance:
 ACCURATE_ACCUMULATION = Tolerance(2.0**-8, 1e-3)
 # For the bf16 baseline, when decoded values do not fit bf16: rounding them alone costs 2.3e-3.
 ROUNDED_OPERANDS = Tolerance(2.0**-6, 4e-3)
-# The one baseline whose operands are not quantised.
-UNQUANTISED = "bf16"
 _BF16_ROUNDOFF = tl.constexpr(2.0**-8)
 # The rows are alike, so these are enough to tell what a recipe costs.
 _SAMPLED_ROWS = 256

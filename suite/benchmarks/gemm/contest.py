@@ -14,11 +14,12 @@ from tilemark.kernels.runtime.device import Device
 from tilemark.suite.benchmarks.gemm.axes import Axes
 from tilemark.suite.benchmarks.gemm.cases import Case
 from tilemark.suite.benchmarks.gemm.ceilings import BYTES_NEEDED, ceilings
-from tilemark.suite.benchmarks.gemm.checking import UNQUANTISED, Checker, Findings, tolerance_of
+from tilemark.suite.benchmarks.gemm.checking import Checker, Findings, tolerance_of
 from tilemark.suite.benchmarks.gemm.operands import Activations, Operands, poison
 from tilemark.suite.benchmarks.gemm.rivals import fastest_setting, nearest_rows, rotating, route_fields
 from tilemark.suite.job import Job
 from tilemark.suite.measuring.problem import Contest, Entry, Fields, Problem, Skip, Verdict
+from tilemark.suite.records.labels import UNQUANTISED
 
 Rotation = tuple[Activations, Sequence[Plan | Prepared]]
 

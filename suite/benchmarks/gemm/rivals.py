@@ -8,10 +8,10 @@ from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.recipes import round_up
 from tilemark.kernels.runtime.device import Device
 from tilemark.suite.benchmarks.gemm.cases import Case
-from tilemark.suite.benchmarks.gemm.checking import UNQUANTISED
 from tilemark.suite.benchmarks.gemm.operands import ROW_MULTIPLES, Activations, Operands
 from tilemark.suite.benchmarks.gemm.trials import trial_us
 from tilemark.suite.measuring.problem import Fields, Skip
+from tilemark.suite.records.labels import UNQUANTISED
 
 _chosen: dict[tuple[object, ...], int] = {}
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from tilemark.suite.records.cases import group_by
 from tilemark.suite.records.labels import axes_label
-from tilemark.suite.report.plots import allreduce, bars, gemm, p2p, tile
+from tilemark.suite.report.plots import allreduce, bars, gemm, gemm_allreduce, p2p, tile
 from tilemark.suite.report.study import Group
 
 
@@ -55,6 +55,11 @@ _KINDS: Mapping[str, tuple[_Kind, ...]] = {
         _Kind("throughput", gemm.throughput, bool, bars.pages),
         _Kind("roofline", gemm.roofline, gemm.on_roofline, Group.each_run),
         _Kind("error", gemm.error_against_speed, gemm.with_error, Group.each_run),
+    ),
+    "gemm-allreduce": (
+        _Kind("speedup", gemm_allreduce.speedups, gemm.has_speedup, _pages_of_each_run),
+        _Kind("fusion", gemm_allreduce.fusion, gemm_allreduce.gains, _pages_of_each_run),
+        _Kind("time", bars.times, bool, bars.pages),
     ),
 }
 _ANY_BENCHMARK = (_Kind("time", bars.times, bool, bars.pages),)

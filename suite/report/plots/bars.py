@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from tilemark.suite.records import Axes
 from tilemark.suite.records.cases import Case, group_by
-from tilemark.suite.records.labels import axes_label, number_label, printable
+from tilemark.suite.records.labels import axes_label, number_label, printable, recipe_label
 from tilemark.suite.report.plots.canvas import Grid, Heading, frame, look_of, text_width
 from tilemark.suite.report.plots.curves import Curve, band, curves_of, legend_of
 from tilemark.suite.report.plots.styles import INK, WASH
@@ -27,9 +27,7 @@ def problem_of(case: Case) -> Axes:
 
 
 def recipe_of(case: Case) -> str:
-    """The recipe, with the rule for rounding its scales where that is not the usual one."""
-    recipe, rounding = case.fields.get("recipe", ""), case.fields.get("rounding")
-    return printable(recipe if rounding in (None, "rceil") else f"{recipe}_{rounding}", 30)
+    return recipe_label(case.fields)
 
 
 def pages(group: Group, per_page: int | None = None) -> list[Group]:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from tilemark.suite.records import Axes
 from tilemark.suite.records.cases import Case, group_by
-from tilemark.suite.records.labels import TIMES, axes_label, list_label, number_label, printable
+from tilemark.suite.records.labels import TIMES, UNQUANTISED, axes_label, list_label, number_label, printable
 from tilemark.suite.report.plots.bars import bar_plot, problem_of, recipe_of, title_of
 from tilemark.suite.report.plots.canvas import Grid, Heading, Key, frame, log_axis, look_of, text_width
 from tilemark.suite.report.plots.curves import curves_of, legend_of
@@ -19,8 +19,6 @@ from tilemark.suite.report.plots.heat import draw_cells
 from tilemark.suite.report.plots.styles import BLUE, INK, MUTED, RECIPE_STYLES, VERMILION, style_from_name
 from tilemark.suite.report.study import Group, fastest, speedup
 
-# The baseline that skips quantising: it competes under every recipe, and is an instance of none.
-_UNQUANTISED = "bf16"
 MOST_ROWS = 32
 _MOST_RECIPES = 12
 _MOST_ROOFS = 4
@@ -42,8 +40,8 @@ def has_speedup(group: Group) -> bool:
     return group.timing != "emulated" and bool(_speedups(group))
 
 
-def speedups(group: Group) -> Figure:
-    cells = _speedups(group)
+def ratio_grid(heading: Heading, cells: Mapping[tuple[Axes, str], float]) -> Figure:
+    """A row for each problem and a column for each recipe. Ratios above 1 are blue."""
     rows = {row: printable(axes_label(row), 64) for row, _ in cells}
     recipes = list(dict.fromkeys(recipe for _, recipe in cells))[:_MOST_RECIPES]
     columns = {recipe: recipe if len(recipes) <= 4 else recipe.replace("_", "\n") for recipe in recipes}
@@ -56,11 +54,7 @@ def speedups(group: Group) -> Figure:
         0.7,
         above=0.05,
     )
-    rivals = list_label(list(dict.fromkeys(printable(case.variant, 20) for case in group.timed if case.baseline)), 5)
-    note = f"Our best variant against the fastest of {rivals}. Blue: ours is faster.{group.absent_baselines}"
-    figure, (panel,) = frame(
-        Heading("Scaled GEMM speed-up over the best baseline", group.describe(), group.caveat, note), grid
-    )
+    figure, (panel,) = frame(heading, grid)
     colours = LinearSegmentedColormap.from_list("speed-up", [VERMILION, "#ffffff", BLUE])
     draw_cells(
         panel, cells, rows, columns, ScalarMappable(LogNorm(1 / 2, 2), colours), lambda ratio: f"{ratio:.2f}{TIMES}"
@@ -68,11 +62,18 @@ def speedups(group: Group) -> Figure:
     return figure
 
 
+def speedups(group: Group, title: str = "Scaled GEMM speed-up over the best baseline") -> Figure:
+    rivals = list_label(list(dict.fromkeys(printable(case.variant, 20) for case in group.timed if case.baseline)), 5)
+    note = f"Our best variant against the fastest of {rivals}. Blue: ours is faster.{group.absent_baselines}"
+    heading = Heading(title, group.describe(), group.caveat, note)
+    return ratio_grid(heading, _speedups(group))
+
+
 def on_roofline(group: Group) -> list[Case]:
     needed = ("tflops", "intensity", "peak_tflops", "copy_gbps")
     # A row's intensity is its recipe's, which is not what the unquantised baseline moves.
     return [
-        case for case in group.timed if case.variant != _UNQUANTISED and all(case.number(name) > 0 for name in needed)
+        case for case in group.timed if case.variant != UNQUANTISED and all(case.number(name) > 0 for name in needed)
     ]
 
 
@@ -136,7 +137,7 @@ def _distinct(peaks: Sequence[float]) -> list[float]:
 
 def with_error(group: Group) -> list[Case]:
     measured = (case for case in group.timed if case.number("recipe_error") > 0 and case.number("tflops") > 0)
-    return [case for case in measured if case.variant != _UNQUANTISED]
+    return [case for case in measured if case.variant != UNQUANTISED]
 
 
 def error_against_speed(group: Group) -> Figure:
@@ -165,7 +166,7 @@ def error_against_speed(group: Group) -> Figure:
         speeds = [case.number("tflops") for case in best[shape].values()]
         for name, case in best[shape].items():
             panel.plot(case.number("tflops"), 100 * case.number("recipe_error"), **looks[name])
-        plain = fastest(case for case in group.cases if case.variant == _UNQUANTISED and problem_of(case) == shape)
+        plain = fastest(case for case in group.cases if case.variant == UNQUANTISED and problem_of(case) == shape)
         if plain and (speed := plain.number("tflops")) > 0:
             speeds.append(speed)
             panel.axvline(speed, color=MUTED, linewidth=1, linestyle=(0, (4, 2)))

@@ -31,8 +31,7 @@ VARIANTS = FLAT_VARIANTS | {
 def ptx_of(variant, capability, ranks, dtype):
     team = DescribedTeam(CompileOnly(capability=capability), ranks)
     variant.prepare(team, request(4096, DTYPES[dtype]))
-    (binary,) = team.device.binaries
-    return binary.ptx
+    return "".join(binary.ptx for binary in team.device.binaries)
 
 
 @pytest.mark.parametrize(("capability", "ranks", "dtype"), TARGETS)

@@ -18,8 +18,12 @@ def tilemark(tmp_path, monkeypatch):
 
 def test_report_writes_beside_one_run_and_apart_from_several(tilemark, tmp_path):
     store("a", sweep()), store("b", sweep())
-    assert tilemark("report a --max-plots 1").stdout.split() == ["a/report.html", "a/plots/allreduce-speedup.png"]
-    assert tilemark("report a b --max-plots 0").stdout.split() == ["report/report.html"]
+    assert tilemark("report a --max-plots 1").stdout.split() == [
+        "a/report.html",
+        "a/winners.json",
+        "a/plots/allreduce-speedup.png",
+    ]
+    assert tilemark("report a b --max-plots 0").stdout.split() == ["report/report.html", "report/winners.json"]
     assert (tmp_path / "report" / "report.html").exists()
 
 

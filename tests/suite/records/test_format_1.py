@@ -21,7 +21,7 @@ def test_it_reads_whole():
 
 
 def test_it_reports(tmp_path):
-    page, *plots = write_report([SAMPLE], tmp_path)
+    page, _, *plots = write_report([SAMPLE], tmp_path)
     assert len(plots) == 2 * 7
     for text in ("NVIDIA H100 80GB HBM3", "refuses ranks that share a GPU", ">3.34", ">1.25", ">1.17"):
         assert text in page.read_text(encoding="utf-8")

@@ -38,7 +38,7 @@ def test_the_page_stands_alone_and_puts_failures_first(tmp_path):
     cases = sweep()
     cases[0] = untimed(cases[0], "wrong", "rank 1, element 7")
     cases[1] = untimed(cases[1], "skipped", "needs multicast")
-    page_path, png, svg = write_report([store(tmp_path, cases)], tmp_path, max_plots=1)
+    page_path, _, png, svg = write_report([store(tmp_path, cases)], tmp_path, max_plots=1)
     page = Page(page_path)
     places = [page.text.index(text) for text in ("rank 1, element 7", "needs multicast", "Fastest, with ties", "580.1")]
     assert places == sorted(places)

@@ -1,0 +1,41 @@
+"""Plan a product for ranks that share a Hopper card and start it at the same moment.
+
+Under MPS, grids that start together get fewer SMs than their shares. A persistent grid that needs all of its share then
+runs its last blocks after the others, and takes twice as long.
+"""
+
+from tilemark.kernels.gemm.arguments import most_tiles
+from tilemark.kernels.gemm.baselines import cublaslt
+from tilemark.kernels.gemm.hopper import candidates, model
+from tilemark.kernels.gemm.hopper.launch import Grid, steps_with
+from tilemark.kernels.gemm.hopper.pipeline import Shape
+from tilemark.kernels.gemm.plan import Plan, Workspace
+from tilemark.kernels.gemm.problem import Problem
+from tilemark.kernels.gemm.variants import library_plan
+from tilemark.kernels.runtime.team import Team
+
+_CROWDING_FACTOR = 1.1
+
+
+def _is_crowded(team: Team, shape: Shape, grid: Grid) -> bool:
+    return team.topology.shares_cards and 4 * grid.blocks > 3 * team.sm_count * shape.resident
+
+
+def estimate_us(team: Team, problem: Problem, shape: Shape, grid: Grid) -> float:
+    return model.estimate_us(shape, grid, problem, team.sm_count) * _CROWDING_FACTOR ** _is_crowded(team, shape, grid)
+
+
+def product(team: Team, problem: Problem, workspace: Workspace) -> Plan:
+    """A grid with room to spare, or else one that the GPU deals out tile by tile, as it does cuBLASLt's."""
+    device = team.device
+    if problem.m >= 256 and team.size > 2 and cublaslt.unmet(problem, device) is None:
+        return library_plan(problem, device, workspace)
+    options = [
+        (shape, grid)
+        for shape in candidates.shapes(problem)
+        for grid in candidates.grids(shape, problem, team.sm_count)
+    ]
+    shape, grid = min(options, key=lambda option: estimate_us(team, problem, *option))
+    if _is_crowded(team, shape, grid) or problem.m > 64:
+        grid = Grid(most_tiles(problem, shape.m, shape.n))
+    return Plan("persistent", steps_with(problem, device, workspace, shape, grid))
