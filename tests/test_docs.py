@@ -1,11 +1,14 @@
 import re
 import sys
 
+import pytest
+
 from tests.launching import ROOT, mpirun
 
 
-def test_the_library_pages_examples_run(backend, tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["library.md", "gemm-allreduce.md"])
+def test_the_library_pages_examples_run(backend, page, tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     program = "\n".join(examples).replace("Team()", f"Team(backend={backend!r})")
     (tmp_path / "examples.py").write_text(program + "print('finished')")
     done = mpirun(3, sys.executable, "-m", "mpi4py", tmp_path / "examples.py")

@@ -31,7 +31,7 @@ def one_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
 def two_shot(ranks: int, sm_count: int, size_bytes: int) -> Shape:
     """Every block ends with a system-wide fence, and those queue up, so a middling message takes few, large blocks."""
     if ranks <= 4:
-        return Shape(32, 1, 1) if _MIB // 4 < size_bytes <= 16 * _MIB // ranks**2 else Shape(8, 1, 2)
+        return Shape(32, 1, 1) if _MIB // 4 < size_bytes <= 64 * _MIB // ranks**3 else Shape(8, 1, 2)
     return Shape(8, 1, 1) if size_bytes <= _MIB else Shape(16, 2, 1)
 
 

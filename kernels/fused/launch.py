@@ -42,6 +42,7 @@ class Tiling(NamedTuple):
 
 
 def _with_typical_k(problem: Problem) -> Problem:
+    """A problem for the model alone, whose scales take no room."""
     a = replace(
         problem.a, data=problem.a.data._replace(shape=(problem.m, _TYPICAL_K)), scale=problem.out._replace(shape=(0,))
     )
