@@ -1,7 +1,7 @@
-"""Plan a product for ranks that share a Hopper card and start it at the same moment.
+"""Plan a product for ranks that share a Hopper card and are kept in step by an allreduce.
 
-Under MPS, grids that start together get fewer SMs than their shares. A persistent grid that needs all of its share then
-runs its last blocks after the others, and takes twice as long.
+Under MPS, a persistent grid that needs all of its rank's SMs then takes about twice as long, as if its last blocks ran
+after the others. One with room to spare, or with a block for each tile, loses much less.
 """
 
 from tilemark.kernels.gemm.arguments import most_tiles
