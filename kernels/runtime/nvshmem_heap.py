@@ -40,6 +40,8 @@ class NvshmemHeap:
         self._live_bytes = self._peak_bytes = 0
         if not networked:
             os.environ.setdefault("NVSHMEM_REMOTE_TRANSPORT", "none")
+            # Otherwise a thread spins for device calls that we never make, on a core that the rank may be bound to.
+            os.environ.setdefault("NVSHMEM_DISABLE_LOCAL_ONLY_PROXY", "1")
         if predicted.shares_cards:
             os.environ.update(NVSHMEM_DISABLE_NVLS="1", NVSHMEM_DISABLE_NCCL="1")
         if len({predicted.places[rank].node for rank in self._job_ranks}) == 1:
