@@ -6,13 +6,14 @@ from functools import partial
 
 from tilemark.kernels.allreduce.launching import Shape
 from tilemark.kernels.allreduce.request import DTYPES, Request
-from tilemark.kernels.allreduce.tuning import Choice, Kind
+from tilemark.kernels.allreduce.tuning import Choice, Kind, TunedTable
 from tilemark.kernels.allreduce.variants import FLAT_VARIANTS
 from tilemark.kernels.runtime.arrays import describe
 from tilemark.suite import terminal
 from tilemark.suite.benchmarks import allreduce
 from tilemark.suite.errors import UsageError
 from tilemark.suite.job import Job
+from tilemark.suite.launch.roll_call import on_first_rank
 from tilemark.suite.measuring.problem import Contest, Entry, Fields, Problem
 from tilemark.suite.records import writing_to
 from tilemark.suite.runner import run_problem
@@ -58,6 +59,15 @@ def _best(job: Job, case: Fields, variants: list[str]) -> Choice | None:
     return min(times, key=times.__getitem__, default=None)
 
 
+def _save(table: TunedTable) -> None:
+    try:
+        with writing_to(table.path):
+            table.save()
+    except UsageError as error:
+        raise UsageError(f"{error}; set XDG_CACHE_HOME to a folder that can be written") from error
+    print(f"tuning table: {table.path}")
+
+
 def tune(job: Job, axes: allreduce.Axes) -> None:
     """Collective. Tune every case of a sweep, and store the table for later jobs on the same ranks and GPUs."""
     team, table = job.team, job.team.calls.table
@@ -74,13 +84,4 @@ def tune(job: Job, axes: allreduce.Axes) -> None:
                 table.choices[kind, case["size_bytes"]] = best
             advance(f"tuned {job.case}: {f'{best.variant}, {best.shape}' if best else 'nothing passed'}")
     team.calls.forget()
-    refusal = None
-    if team.rank == 0:
-        try:
-            with writing_to(table.path):
-                table.save()
-            print(f"tuning table: {table.path}")
-        except UsageError as error:
-            refusal = f"{error}; set XDG_CACHE_HOME to a folder that can be written"
-    if refusal := team.comm.bcast(refusal):
-        raise UsageError(refusal)
+    on_first_rank(team.comm, partial(_save, table))

@@ -11,7 +11,7 @@ from tilemark.kernels.allreduce.primitives.call import UNIT_BYTES, Call, View
 from tilemark.kernels.allreduce.primitives.reduction import OPS
 from tilemark.kernels.errors import InvalidArgumentError
 from tilemark.kernels.runtime.bridge import Launch
-from tilemark.kernels.runtime.overlap import admit_next_kernel, await_earlier_kernels
+from tilemark.kernels.runtime.overlap import admit_next_kernel, await_earlier_kernels, overlapping
 from tilemark.kernels.runtime.peer_buffer import Peers
 from tilemark.kernels.runtime.team import Team
 from tilemark.kernels.runtime.workspace import DeviceTeam
@@ -185,5 +185,5 @@ class Geometry:
             num_warps=warps,
             # Blocks wait for each other's peers, so all of them must fit on the rank's SMs at once.
             maxnreg=min(255, _REGISTERS_PER_SM // (32 * warps * self.shape.blocks_per_sm) // 8 * 8),
-            launch_pdl=team.device.capability >= 90,
+            **overlapping(team.device),
         )

@@ -8,7 +8,7 @@ import triton.language as tl
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.bridge import Launch, Pointer
 from tilemark.kernels.runtime.device import Device
-from tilemark.kernels.runtime.overlap import admit_next_kernel, await_earlier_kernels
+from tilemark.kernels.runtime.overlap import admit_next_kernel, await_earlier_kernels, overlapping
 
 _BLOCK_BYTES = 8192
 _INTERPRETER_BLOCK_BYTES = 2**17
@@ -68,7 +68,7 @@ def bind_copy(device: Device, source: Pointer, target: Pointer, count: int) -> L
     """Copy at least one contiguous element. Either side may be a peer's memory."""
     block = _block(device, source)
     grid = (triton.cdiv(count, block),)
-    return device.bind(_copy, grid, source, target, count, block, num_warps=8, launch_pdl=device.capability >= 90)
+    return device.bind(_copy, grid, source, target, count, block, num_warps=8, **overlapping(device))
 
 
 def bind_pack(device: Device, array: Array, first: int, dense: Array, *, packing: bool) -> Launch:

@@ -17,7 +17,7 @@ from tilemark.kernels.runtime.arrays import describe
 from tilemark.kernels.runtime.team import Team
 from tilemark.suite.benchmarks.collective_check import CollectiveCheck
 from tilemark.suite.benchmarks.links import allreduce_limit_us
-from tilemark.suite.benchmarks.pattern import Region, Sources
+from tilemark.suite.benchmarks.pattern import GUARD_ELEMENTS, Sources, flat_region
 from tilemark.suite.benchmarks.reduction_axes import op_names, type_names
 from tilemark.suite.errors import UsageError, known
 from tilemark.suite.job import Job
@@ -25,7 +25,6 @@ from tilemark.suite.measuring.problem import Contest, Entry, Fields, Problem, Sk
 from tilemark.suite.records import bus_factor
 from tilemark.suite.sizes import parse_size, sweep_sizes
 
-_GUARD_ELEMENTS = 256
 _PLACEMENTS = {"out": (False,), "in": (True,), "both": (False, True)}
 
 
@@ -71,7 +70,7 @@ class Axes:
 def operands(team: Team, case: Fields) -> Iterator[tuple[Any, Any]]:
     """Allocate a case's input and output, each followed by guard elements."""
     dtype = DTYPES[case["dtype"]]
-    stored = case["count"] + _GUARD_ELEMENTS
+    stored = case["count"] + GUARD_ELEMENTS
     with ExitStack() as buffers:
         arrays = [
             buffers.enter_context(team.allocate(stored, dtype)).array
@@ -84,9 +83,8 @@ def operands(team: Team, case: Fields) -> Iterator[tuple[Any, Any]]:
 
 def entry(team: Team, request: Request, prepared: Prepared, launch: Callable[[int], None] | None = None) -> Entry:
     request = prepared.operands or request
-    stored = request.count + _GUARD_ELEMENTS
-    region = Region(stored, stored, 0, 0, 1, request.count)
-    source, target = window(request.source, 0, stored), window(request.target, 0, stored)
+    region = flat_region(request.count)
+    source, target = window(request.source, 0, region.total), window(request.target, 0, region.total)
     check = CollectiveCheck(team, source, region, target, region, Sources(0, team.size), request.op)
     fields = {"route": prepared.route} if prepared.route else {}
     return Entry(launch or (lambda _: prepared.launch(None)), check, prepared.capturable, fields)

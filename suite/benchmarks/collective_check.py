@@ -10,6 +10,15 @@ from tilemark.suite.benchmarks.pattern import Pattern, Region, Sources
 from tilemark.suite.measuring.problem import Verdict
 
 
+def run_in_step(team: Team, run: Callable[[], None]) -> None:
+    """Meet before and after a call. Some libraries expect every rank's output to be ready before any rank calls."""
+    team.synchronize()
+    team.comm.Barrier()
+    run()
+    team.synchronize()
+    team.comm.Barrier()
+
+
 @dataclass(frozen=True)
 class CollectiveCheck:
     """Fresh inputs and a poisoned output. The result must be right, its surroundings and the input untouched."""
@@ -29,15 +38,8 @@ class CollectiveCheck:
         pattern.fill(self.source, self.source_region)
         if not in_place:
             pattern.fill(self.target, self.target_region, poison=True)
-        # Some libraries expect every rank's output to be ready before any rank calls.
-        self._meet()
-        run()
-        self._meet()
+        run_in_step(team, run)
         if fault := pattern.fault(self.target, self.target_region, self.sources, self.op):
             return Verdict(fault)
         fault = None if in_place else pattern.fault(self.source, self.source_region, Sources(team.rank, 1))
         return Verdict(fault and f"the input was changed: {fault}")
-
-    def _meet(self) -> None:
-        self.team.synchronize()
-        self.team.comm.Barrier()

@@ -9,7 +9,7 @@ from tilemark.kernels.allreduce.request import Request, window
 from tilemark.kernels.runtime.arrays import describe, pointer
 from tilemark.kernels.runtime.bridge import Launch
 from tilemark.kernels.runtime.copying import bind_copy
-from tilemark.suite.benchmarks.pattern import Pattern, Region
+from tilemark.suite.benchmarks.pattern import Pattern, flat_region
 from tilemark.suite.job import Job
 from tilemark.suite.records import bus_factor
 
@@ -37,7 +37,7 @@ def copy_gbps_of_each_rank(job: Job) -> float:
 
     def measure() -> float:
         source, target = job.device.xp.empty((2, COPY_BYTES // 4), np.float32)
-        whole = Region(source.size, source.size, 0, 0, 1, source.size)
+        whole = flat_region(source.size, guard=0)
         Pattern(job.device, job.team.rank, job.team.size, 0).fill(describe(source), whole)
         copy = bind_copy(job.device, pointer(source), pointer(target), source.size)
         return 2 * COPY_BYTES / _median_us(job, copy) / 1e3
@@ -61,7 +61,7 @@ def allreduce_limit_us(job: Job, request: Request) -> float | None:
     team = job.team
     if not job.device.capability or team.topology.why_not_flat:
         return None
-    whole = Region(request.count, request.count, 0, 0, 1, request.count)
+    whole = flat_region(request.count, guard=0)
     Pattern(job.device, team.rank, team.size, 0).fill(request.source, whole)
     floors = [_median_us(job, bind_copy(job.device, request.source.pointer(), request.target.pointer(), request.count))]
     if team.size > 1:

@@ -14,7 +14,7 @@ from tilemark.kernels.runtime.copying import bind_copy
 from tilemark.kernels.runtime.team import Team
 from tilemark.suite.benchmarks.collective_check import CollectiveCheck
 from tilemark.suite.benchmarks.links import ROUND_TRIPS, timed
-from tilemark.suite.benchmarks.pattern import Region, Sources
+from tilemark.suite.benchmarks.pattern import Sources, flat_region
 from tilemark.suite.errors import known
 from tilemark.suite.job import Job
 from tilemark.suite.measuring.problem import Contest, Entry, Problem, Verdict
@@ -26,7 +26,6 @@ VARIANTS = {
     "signal": "one-way time of a release and acquire",
     "copy": "one rank copies its own memory",
 }
-_GUARD_ELEMENTS = 256
 _SIGNAL_BYTES = 4
 
 
@@ -53,9 +52,8 @@ def _idle(_: int) -> None:
 
 @contextmanager
 def _open_transfer(team: Team, source: int, target: int, count: int) -> Iterator[Contest]:
-    stored = count + _GUARD_ELEMENTS
-    region = Region(stored, stored, 0, 0, 1, count)
-    with team.allocate(stored, np.float32) as inputs, team.allocate(stored, np.float32) as outputs:
+    region = flat_region(count)
+    with team.allocate(region.total, np.float32) as inputs, team.allocate(region.total, np.float32) as outputs:
         sources = Sources(source, 1 if team.rank == target else 0)
         check = CollectiveCheck(team, describe(inputs.array), region, describe(outputs.array), region, sources)
 

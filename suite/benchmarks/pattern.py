@@ -18,6 +18,7 @@ from tilemark.kernels.runtime.arrays import Array, pointer
 from tilemark.kernels.runtime.device import Device
 
 _NO_INDEX = 2**62
+GUARD_ELEMENTS = 256
 
 
 class Region(NamedTuple):
@@ -30,6 +31,11 @@ class Region(NamedTuple):
     rows: int
     columns: int
     transposed: int = 0
+
+
+def flat_region(count: int, guard: int = GUARD_ELEMENTS) -> Region:
+    """A contiguous array, with `guard` elements after it."""
+    return Region(count + guard, count + guard, 0, 0, 1, count)
 
 
 class Sources(NamedTuple):

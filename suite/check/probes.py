@@ -16,7 +16,7 @@ from tilemark.kernels.runtime.copying import bind_copy
 from tilemark.suite.benchmarks import allreduce, gemm
 from tilemark.suite.benchmarks.collective_check import CollectiveCheck
 from tilemark.suite.benchmarks.links import timed
-from tilemark.suite.benchmarks.pattern import Region, Sources
+from tilemark.suite.benchmarks.pattern import Sources, flat_region
 from tilemark.suite.check.schedule import Part
 from tilemark.suite.job import Job
 from tilemark.suite.measuring.problem import Contest, Entry, Problem, Skip, Verdict
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
     from tilemark.kernels.runtime.peer_buffer import PeerBuffer
 
-GUARD_ELEMENTS = 256
 Check = Callable[[Callable[[], None]], Verdict]
 
 
@@ -92,7 +91,7 @@ def transfer_problem(job: Job, part: Part, pair: "Intracomm", inputs: "PeerBuffe
         # The same ranks and memory, meeting only their partner.
         partners = copy.copy(team)
         partners.comm = pair
-        region = Region(count + GUARD_ELEMENTS, count + GUARD_ELEMENTS, 0, 0, 1, count)
+        region = flat_region(count)
         sources = Sources(part.source, int(team.rank == part.target))
         check = CollectiveCheck(partners, describe(inputs.array), region, describe(outputs.array), region, sources)
         if not mapped:

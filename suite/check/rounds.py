@@ -10,6 +10,7 @@ import numpy as np
 from tilemark.kernels.errors import InvalidArgumentError
 from tilemark.kernels.runtime.peer_buffer import PeerBuffer
 from tilemark.suite import terminal
+from tilemark.suite.benchmarks.pattern import GUARD_ELEMENTS
 from tilemark.suite.check import probes
 from tilemark.suite.check.schedule import TESTS, Part, Round, schedule
 from tilemark.suite.check.verdict import Criteria, Reading, Verdict, examine
@@ -150,7 +151,7 @@ class _Rounds:
 
 def allocate_buffers(job: Job, setup: Setup) -> tuple[PeerBuffer, PeerBuffer]:
     """Collective. Every transfer uses the same two, whatever the size of the job. They go when the team closes."""
-    count = setup.size_bytes // 4 + probes.GUARD_ELEMENTS
+    count = setup.size_bytes // 4 + GUARD_ELEMENTS
     try:
         return job.team.allocate(count, np.float32), job.team.allocate(count, np.float32)
     except InvalidArgumentError as error:

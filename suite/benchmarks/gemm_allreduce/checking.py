@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilemark.kernels.runtime.team import Team
+from tilemark.suite.benchmarks.collective_check import run_in_step
 from tilemark.suite.benchmarks.gemm.checking import Checker, Tolerance
 from tilemark.suite.benchmarks.gemm.operands import Operands, poison
 from tilemark.suite.measuring.problem import Verdict
@@ -42,10 +43,6 @@ class SumChecker(Checker):
             self._original = original
         self._operands.load(draw_number)
 
-    def _meet(self) -> None:
-        self._team.synchronize()
-        self._team.comm.Barrier()
-
     def _digest(self, out: Any) -> bytes:
         """Of the sums of each row's and each column's bits."""
         sums = (self._device.to_host(out.view(np.uint16).sum(axis, np.uint64)) for axis in (0, 1))
@@ -58,9 +55,7 @@ class SumChecker(Checker):
         self.load(self._own_draw(draw_number))
         for buffer in buffers:
             poison(buffer)
-        self._meet()
-        run()
-        self._meet()
+        run_in_step(self._team, run)
         verdict = self.judge(buffers[-1], replace(tolerance, roundings=self._team.size if library else 1))
         if not library and len(set(self._team.comm.allgather(self._digest(buffers[-1])))) > 1:
             return replace(verdict, fault=verdict.fault or "the ranks' results are not the same bits")
