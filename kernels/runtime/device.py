@@ -21,8 +21,11 @@ class Device(Protocol):
     l2_bytes: int
     xp: Any
 
-    def bind(self, kernel: Any, grid: tuple[int, ...], /, *args: Any, **kwargs: Any) -> Launch:
-        """Compile a kernel for these arguments and options, without running it."""
+    def bind(self, kernel: Any, grid: tuple[int, ...], /, *args: Any, clustered: int = 1, **kwargs: Any) -> Launch:
+        """Compile a kernel for these arguments and options, without running it.
+
+        Each run of `clustered` blocks starts at once, on neighbouring SMs. That needs sm_90 and changes no result.
+        """
 
     def to_host(self, array: Any) -> Any:
         """Return an array of `xp` as a NumPy array, once the current stream has written it."""
@@ -44,7 +47,7 @@ class Cpu:
     l2_bytes: int = 0
     xp: Any = np
 
-    def bind(self, kernel: Any, grid: tuple[int, ...], /, *args: Any, **kwargs: Any) -> Launch:
+    def bind(self, kernel: Any, grid: tuple[int, ...], /, *args: Any, clustered: int = 1, **kwargs: Any) -> Launch:
         return interpret(kernel, grid, args, kwargs)
 
     def to_host(self, array: Any) -> Any:
@@ -79,7 +82,7 @@ class CompileOnly(Cpu):
     l2_bytes: int = 50 * 2**20
     binaries: list[Binary] = field(default_factory=list)
 
-    def bind(self, kernel: Any, grid: tuple[int, ...], /, *args: Any, **kwargs: Any) -> Launch:
+    def bind(self, kernel: Any, grid: tuple[int, ...], /, *args: Any, clustered: int = 1, **kwargs: Any) -> Launch:
         binary, _ = compile_kernel(kernel, self.capability, args, kwargs)
         self.binaries.append(binary)
         return _NotLaunchable(binary.name)

@@ -22,10 +22,6 @@ def cuda_errors(doing: str) -> Iterator[None]:
         raise CudaError(f"{doing}: {error}") from error
 
 
-def current_stream() -> int:
-    return cupy.cuda.get_current_stream().ptr  # type: ignore[no-any-return]
-
-
 class Gpu:
     """One CUDA device. Under MPS, `sm_count` is this process's share of the card."""
 
@@ -42,10 +38,17 @@ class Gpu:
         self.sm_count: int = properties["multiProcessorCount"]
         self.l2_bytes: int = properties["l2CacheSize"]
 
-    def bind(self, kernel: Any, grid: tuple[int, ...], /, *args: Any, **kwargs: Any) -> Launch:
+    def bind(self, kernel: Any, grid: tuple[int, ...], /, *args: Any, clustered: int = 1, **kwargs: Any) -> Launch:
         binary, arguments = compile_kernel(kernel, self.capability, args, kwargs)
         with self._device:
-            return load(binary, self.index, grid, arguments, current_stream)
+            return load(binary, self, grid, clustered, arguments)
+
+    def current_stream(self) -> int:
+        return cupy.cuda.get_current_stream().ptr  # type: ignore[no-any-return]
+
+    def attach_thread(self) -> None:
+        self._device.use()
+        cupy.cuda.runtime.free(0)
 
     def to_host(self, array: Any) -> Any:
         with cuda_errors("copying to the host"):

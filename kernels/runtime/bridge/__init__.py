@@ -12,10 +12,12 @@ from tilemark.kernels.runtime.bridge.language import (
     thread_ids,
     threads,
 )
+from tilemark.kernels.runtime.bridge.parameters import ShortDescriptor
 
 __all__ = [
     "Launch",
     "Pointer",
+    "ShortDescriptor",
     "capability",
     "clock_ns",
     "host_and_device",

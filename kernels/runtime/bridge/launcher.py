@@ -1,118 +1,126 @@
 """Load and launch compiled kernels. Triton's process-wide driver, which belongs to torch's users, is left alone."""
 
-from collections.abc import Callable
+import ctypes
+import struct
+import sys
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
-from triton.backends.nvidia import driver as nvidia
-from triton.runtime.build import compile_module_from_src
+import numpy as np
 
 from tilemark.kernels.errors import CudaError
-from tilemark.kernels.runtime.bridge.arguments import Pointer, map_leaves
 from tilemark.kernels.runtime.bridge.compiler import Binary
+from tilemark.kernels.runtime.bridge.parameters import Parameter, parameters, utilities
+
+# From cuda.h: a `CUlaunchConfig` before and after its stream, and a `CUlaunchAttribute`.
+_GEOMETRY, _ATTRIBUTES, _ATTRIBUTE = struct.Struct("7I4x"), struct.Struct("PI4x"), struct.Struct("I4x3I52x")
+_COOPERATIVE, _CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 2, 4, 6
+_INVALID_CONTEXT = 201
+_NO_SCRATCH = bytes(16)
+
+
+class Context(Hashable, Protocol):
+    """The GPU on which a kernel is loaded."""
+
+    index: int
+
+    def current_stream(self) -> int:
+        """Return the handle to launch on by default."""
+
+    def attach_thread(self) -> None:
+        """Give a thread that has not used CUDA yet this GPU's context."""
+
+
+@cache
+def _driver() -> Any:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _address(data: bytes) -> int:
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
 
 
 @dataclass(frozen=True)
 class _Loaded:
-    """A binary on one GPU."""
+    """A binary on one GPU. `offsets` are those of its parameters in their packed bytes."""
 
-    run: Callable[..., None]
-    settings: tuple[Any, ...]
-    descriptors: dict[str, dict[str, Any]]
-
-    def lower(self, name: str, value: Any) -> tuple[Any, ...]:
-        """Turn one argument into what the C launcher takes. Plain addresses spare it a driver call each."""
-        if name not in self.descriptors:
-            return (map_leaves(lambda leaf: leaf.address if type(leaf) is Pointer else leaf, value),)
-        layout = self.descriptors[name]
-        tensor_map = _utilities().fill_tma_descriptor(
-            value.base.data_ptr(),
-            layout["swizzle"],
-            layout["elem_size"],
-            nvidia.TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]],
-            layout["block_size"],
-            [*value.shape[:-1], value.shape[-1] * 2] if layout["fp4_padded"] else value.shape,
-            value.strides,
-            int(value.padding == "nan"),
-        )
-        return (tensor_map, *value.shape, *value.strides)
+    name: str
+    context: Context
+    function: ctypes.c_void_p
+    parameters: dict[str, Parameter]
+    offsets: Any
 
 
 @cache
-def _utilities() -> Any:
-    return nvidia.CudaUtils()
-
-
-@cache
-def _launcher(source: str) -> Any:
-    return compile_module_from_src(
-        src=source,
-        name="__triton_launcher",
-        library_dirs=nvidia.library_dirs(),
-        include_dirs=nvidia.include_dirs,
-        libraries=nvidia.libraries,
-    ).launch
-
-
-@cache
-def _load(binary: Binary, device_index: int) -> _Loaded:
-    compiled = binary.compiled
-    metadata, signature = compiled.metadata, compiled.src.signature
-    if metadata.global_scratch_size:
+def _load(binary: Binary, context: Context) -> _Loaded:
+    if binary.compiled.metadata.global_scratch_size:
         raise CudaError(f"{binary.name} needs scratch memory: make its tensor descriptors on the host")
-    layouts = getattr(metadata, "tensordesc_meta", None) or []
-    _, function, *_ = _utilities().load_binary(binary.name, binary.cubin, binary.shared_bytes, device_index)
-    names = [name for name, kind in signature.items() if isinstance(kind, str) and kind.startswith("tensordesc")]
-    no_scratch, no_hooks = (None, None), (None, None, None)
-    return _Loaded(
-        _launcher(nvidia.make_launcher({}, signature, layouts)),
-        (
-            function,
-            metadata.launch_cooperative_grid,
-            metadata.launch_pdl,
-            *no_scratch,
-            compiled.packed_metadata,
-            *no_hooks,
-        ),
-        dict(zip(names, layouts, strict=True)),
-    )
+    _, function, *_ = utilities().load_binary(binary.name, binary.cubin, binary.shared_bytes, context.index)
+    taken = parameters(binary)
+    sizes = [struct.calcsize(code) for parameter in taken.values() for code in parameter.codes]
+    return _Loaded(binary.name, context, ctypes.c_void_p(function), taken, np.cumsum([0, *sizes, 8], dtype=np.uint64))
+
+
+@cache
+def _attributes(overlapping: bool, cooperative: bool, cluster: int) -> tuple[bytes, bytes]:
+    """The end of a launch's configuration, and the attributes that it points to, which this cache keeps alive."""
+    attributes = [_ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] * overlapping
+    attributes += [_ATTRIBUTE.pack(_COOPERATIVE, 1, 0, 0)] * cooperative
+    attributes += [_ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster, 1, 1)] * (cluster > 1)
+    joined = b"".join(attributes)
+    return _ATTRIBUTES.pack(_address(joined), len(attributes)), joined
 
 
 class GpuLaunch:
-    """A `Launch` whose arguments are lowered once, so that a call costs little more than the driver's own."""
+    """A `Launch` whose arguments are packed once, so that a call costs little more than the driver's own."""
 
-    __slots__ = ("_arguments", "_current_stream", "_flat", "_grid", "_loaded")
+    __slots__ = ("_attributes", "_geometry", "_launch", "_loaded", "_packed", "_pointers", "_values")
 
-    def __init__(
-        self,
-        loaded: _Loaded,
-        grid: tuple[int, ...],
-        arguments: dict[str, tuple[Any, ...]],
-        current_stream: Callable[[], int],
-    ) -> None:
-        self._loaded, self._grid, self._arguments, self._current_stream = loaded, grid, arguments, current_stream
-        self._flat = sum(arguments.values(), loaded.settings)
+    def __init__(self, loaded: _Loaded, geometry: bytes, attributes: bytes, packed: dict[str, bytes]) -> None:
+        self._loaded, self._geometry, self._attributes, self._packed = loaded, geometry, attributes, packed
+        self._values = b"".join((*packed.values(), _NO_SCRATCH))
+        self._pointers = (loaded.offsets + _address(self._values)).tobytes()
+        self._launch = _driver().cuLaunchKernelEx
 
     def __call__(self, stream: int | None = None, /) -> None:
-        try:
-            self._loaded.run(*self._grid, self._current_stream() if stream is None else stream, *self._flat)
-        except RuntimeError as error:
-            raise CudaError(str(error)) from error
+        loaded = self._loaded
+        handle = loaded.context.current_stream() if stream is None else stream
+        configuration = self._geometry + handle.to_bytes(8, sys.byteorder) + self._attributes
+        status = self._launch(configuration, loaded.function, self._pointers, None)
+        if status == _INVALID_CONTEXT:
+            loaded.context.attach_thread()
+            status = self._launch(configuration, loaded.function, self._pointers, None)
+        if status:
+            text = ctypes.c_char_p()
+            _driver().cuGetErrorString(status, ctypes.byref(text))
+            raise CudaError(f"launching {loaded.name}: {(text.value or b'').decode()} (CUDA error {status})")
 
     def with_arguments(self, **arguments: Any) -> "GpuLaunch":
-        lowered = {name: self._loaded.lower(name, value) for name, value in arguments.items()}
-        return GpuLaunch(self._loaded, self._grid, self._arguments | lowered, self._current_stream)
+        packed = {name: self._loaded.parameters[name].pack(value) for name, value in arguments.items()}
+        return GpuLaunch(self._loaded, self._geometry, self._attributes, self._packed | packed)
+
+
+class _EmptyGrid:
+    """CUDA refuses a grid with no block."""
+
+    def __call__(self, stream: int | None = None, /) -> None:
+        pass
+
+    def with_arguments(self, **arguments: Any) -> "_EmptyGrid":
+        return self
 
 
 def load(
-    binary: Binary,
-    device_index: int,
-    grid: tuple[int, ...],
-    arguments: dict[str, Any],
-    current_stream: Callable[[], int],
-) -> GpuLaunch:
+    binary: Binary, context: Context, grid: tuple[int, ...], clustered: int, arguments: dict[str, Any]
+) -> GpuLaunch | _EmptyGrid:
     """Load a binary on the current GPU and give it a grid and arguments."""
-    loaded = _load(binary, device_index)
-    lowered = {name: loaded.lower(name, value) for name, value in arguments.items()}
-    return GpuLaunch(loaded, (*grid, 1, 1)[:3], lowered, current_stream)
+    if 0 in grid:
+        return _EmptyGrid()
+    loaded, metadata = _load(binary, context), binary.compiled.metadata
+    x, y, z = (*grid, 1, 1)[:3]
+    geometry = _GEOMETRY.pack(x * metadata.num_ctas, y, z, 32 * metadata.num_warps, 1, 1, binary.shared_bytes)
+    packed = {name: parameter.pack(arguments[name]) for name, parameter in loaded.parameters.items()}
+    attributes, _ = _attributes(metadata.launch_pdl, metadata.launch_cooperative_grid, clustered * metadata.num_ctas)
+    return GpuLaunch(loaded, geometry, attributes, packed)

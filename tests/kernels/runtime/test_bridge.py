@@ -1,4 +1,7 @@
+import re
+import struct
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -6,10 +9,13 @@ import pytest
 import triton
 import triton.language as tl
 
+from tests.kernels.gemm.products import only_on_gpu, problem_of
 from tests.launching import mpirun
 from tilemark.kernels.errors import CudaError
+from tilemark.kernels.gemm.variants import VARIANTS
 from tilemark.kernels.runtime.arrays import pointer
 from tilemark.kernels.runtime.bridge import capability
+from tilemark.kernels.runtime.bridge.parameters import parameters
 from tilemark.kernels.runtime.device import CompileOnly
 
 
@@ -24,6 +30,14 @@ def convert(source, target, count):
 def add_pair(target, pair):
     tl.store(target, pair[0] + pair[1] + tl.zeros([4], tl.int32).sum())
     tl.store(target + 1, capability())
+
+
+@triton.jit
+def copy_scalars(target, wide, unsigned, fraction, flag):
+    tl.store(target, wide)
+    tl.store(target + 1, unsigned)
+    tl.store(target + 2, fraction)
+    tl.store(target + 3, flag)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
@@ -62,3 +76,36 @@ def test_cache_keys_do_not_depend_on_what_was_hashed_first():
     program = "from tilemark.kernels.allreduce.algorithms import ring, reduce; {}; print(ring.start.cache_key)"
     keys = [mpirun(1, sys.executable, "-c", program.format(first)).stdout for first in ("pass", "hash(reduce.start)")]
     assert keys[0] == keys[1] != ""
+
+
+@pytest.mark.parametrize(("variant", "name"), [("persistent", "block_1x128_128x128"), ("streaming", "nvfp4")])
+def test_packed_arguments_have_the_sizes_that_the_kernel_declares(variant, name):
+    device = CompileOnly()
+    VARIANTS[variant].prepare(problem_of(name, 16), device)
+    device.bind(copy_scalars, (1,), pointer(np.zeros(4)), 2**40, 2**63, 0.5, True)
+    for binary in device.binaries:
+        declared = re.findall(r"\.param .*?\.[buf](\d+) [^,]*?_param_\d+(?:\[(\d+)\])?", binary.ptx)
+        sizes = [struct.calcsize(code) for parameter in parameters(binary).values() for code in parameter.codes]
+        assert [*sizes, 8, 8] == [int(bits) // 8 * int(count or 1) for bits, count in declared]
+
+
+def test_scalars_of_every_width_arrive_whole(device):
+    target = device.xp.zeros(4, np.float64)
+    device.bind(copy_scalars, (1,), pointer(target), -(2**40) - 3, 2**63 + 2**20, 0.25, True)()
+    assert device.to_host(target).tolist() == [-(2**40) - 3, 2**63 + 2**20, 0.25, 1]
+
+
+@only_on_gpu
+def test_a_new_thread_can_launch_and_an_empty_grid_does_nothing(device):
+    target = device.xp.zeros(4, np.int32)
+    device.bind(add_pair, (0,), pointer(target), (1, 2))()
+    assert not device.to_host(target).any()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(device.bind(add_pair, (1,), pointer(target), (1, 2)), 0).result()
+    assert device.to_host(target)[0] == 3
+
+
+@only_on_gpu
+def test_a_refused_launch_names_the_kernel(device):
+    with pytest.raises(CudaError, match="launching add_pair: invalid"):
+        device.bind(add_pair, (1, 2**20), pointer(device.xp.zeros(4, np.int32)), (1, 2))()
