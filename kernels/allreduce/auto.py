@@ -12,7 +12,7 @@ def by_rule(ranks: int, size_bytes: int, symmetric: bool, shared_card: bool, mul
     """The barrier-free kernels win until their extra traffic costs more than two barriers."""
     if shared_card:
         # All ranks' traffic meets in one L2. Ordinary arrays have dearer barriers to beat.
-        budget = 2 * MIB if symmetric else 4 * MIB
+        budget = 4 * MIB if not symmetric else 2 * MIB if ranks <= 4 else 3 * MIB // 2
         one_shot_limit, two_shot_limit = (MIB if ranks <= 2 else 2 * MIB // ranks**2), budget // ranks
     else:
         one_shot_limit = 2 * MIB if ranks <= 2 else 384 * KIB if ranks <= 4 else 128 * KIB

@@ -41,10 +41,12 @@ def gated(ranks: int, sm_count: int, size_bytes: int) -> Shape:
 
 
 def relayed(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    """The largest span that fits in registers, since each one costs two barriers."""
-    return Shape(4, 4, 4) if ranks <= 2 else Shape(4, 4, 2) if ranks <= 4 else Shape(4, 1, 4)
+    """As large a span as leaves the relay in L2, since each one costs a barrier. Two ranks may need only one each."""
+    if ranks <= 2:
+        return Shape(4, 4 if size_bytes <= 4 * _MIB else 2, 4)
+    return Shape(8, 2 if ranks <= 4 else 1, 2)
 
 
 def stepwise(ranks: int, sm_count: int, size_bytes: int) -> Shape:
     """Many blocks, so that some move data while others wait for a neighbour."""
-    return Shape(4, 4, 4)
+    return Shape(4, 4, 4) if 2 < ranks <= 4 else Shape(8, 4, 2)

@@ -154,7 +154,7 @@ FLAT_VARIANTS = TILE_VARIANTS | {
     ),
     "two_shot_staged": Variant(
         "two-shot through a small relay, for ordinary arrays",
-        algorithm(two_shot_staged, shared_out, most_units=slots_in(RELAY_HALF)),
+        algorithm(two_shot_staged, shared_out, most_units=slots_in(RELAY_HALF, 2)),
         shapes.relayed,
     ),
     "ring": Variant(

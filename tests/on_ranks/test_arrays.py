@@ -6,7 +6,9 @@ import pytest
 from tests.on_ranks.support import assert_reduced, bits, draw, on_device, read, require
 from tilemark.kernels import InvalidArgumentError
 from tilemark.kernels.allreduce.calls import VARIANTS
-from tilemark.kernels.allreduce.request import DTYPES
+from tilemark.kernels.allreduce.launching import Geometry, Shape
+from tilemark.kernels.allreduce.request import DTYPES, Request
+from tilemark.kernels.allreduce.variants import FLAT_VARIANTS
 from tilemark.kernels.runtime.arrays import describe
 from tilemark.suite.benchmarks.pattern import Pattern, Region, Sources
 
@@ -108,3 +110,16 @@ def test_beyond_four_gibibytes(gpu_team):
             team.comm.Barrier()
             assert free - team.device.free_bytes() <= 2**28
             assert pattern.fault(describe(array), region, Sources(0, team.size)) is None
+
+
+@pytest.mark.parametrize("turns", [1, 2, 5])
+def test_the_relay_fills_and_drains_over_any_number_of_spans(team, turns):
+    """Blocks differ by one in their number of spans, and left-over elements follow."""
+    require(team, "two_shot_staged")
+    shape = Shape(1, 1, 1)
+    geometry = Geometry(team, FLAT_VARIANTS["two_shot_staged"].algorithm, shape, 4)
+    spans = (turns - 1) * geometry.most_blocks + 1
+    inputs = draw(team, turns, (spans * geometry.span_units - 5) * geometry.lanes + 3, np.float32)
+    array = on_device(team, inputs[team.rank])
+    FLAT_VARIANTS["two_shot_staged"].prepare(team, Request(describe(array), describe(array), "sum"), shape).launch(None)
+    assert_reduced(read(team, array), inputs, "sum")

@@ -9,11 +9,11 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tilemark.kernels.allreduce.algorithms.two_shot_staged import reduce_scatter
 from tilemark.kernels.allreduce.primitives.barrier import barrier, fenced_sweep
-from tilemark.kernels.allreduce.primitives.call import Call, Piece, Span, cut, sweep
+from tilemark.kernels.allreduce.primitives.call import Call, Piece, Span, cut, only_if, others_piece, sweep
 from tilemark.kernels.allreduce.primitives.reduction import AVG, MIN, finish
-from tilemark.kernels.allreduce.primitives.transfer import store
+from tilemark.kernels.allreduce.primitives.transfer import load, put, reduce_slots, store
+from tilemark.kernels.runtime.workspace import RELAY
 
 
 @triton.jit
@@ -29,9 +29,24 @@ def _flip_negatives(bits: tl.tensor) -> Any:
 
 
 @triton.jit
+def _reduce_scatter(call: Call, span: Span, epoch: tl.tensor, owners: tl.constexpr) -> Any:
+    """Send each of the first `owners` ranks its piece. Return this rank's piece and its reduction in fp32."""
+    team = call.team
+    mine = only_if(cut(call, span, team.rank), team.rank < owners)
+    own = load(call, mine)
+    shares: tl.tuple = ()
+    for rank in tl.static_range(owners):
+        shares = shares + (load(call, others_piece(call, span, rank)),)
+    for rank in tl.static_range(owners):
+        put(call, team.workspace.ranks[rank], RELAY, team.rank, others_piece(call, span, rank), shares[rank])
+    barrier(call, epoch)
+    return mine, reduce_slots(call, RELAY, mine, own)
+
+
+@triton.jit
 def _scatter(call: Call, span: Span, first_epoch: tl.tensor) -> None:
     epoch = first_epoch + 2 * span.turn
-    piece, total = reduce_scatter(call, span, epoch, len(call.target.peers.ranks))
+    piece, total = _reduce_scatter(call, span, epoch, len(call.target.peers.ranks))
     bits = total.to(tl.int32, bitcast=True)
     if call.op > AVG:
         # Both extremes map back to a NaN.

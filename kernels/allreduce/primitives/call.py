@@ -107,6 +107,20 @@ def sweep(
 
 
 @triton.jit
+def later_span(call: Call, span: Span, turns: tl.tensor, pieces: tl.constexpr) -> Span:
+    """The span of the same kind that this block takes some turns later, or earlier. It is empty if there is none."""
+    first_unit = span.first_unit + turns * call.blocks * (pieces * call.units.shape[0])
+    first_unit = tl.where(first_unit < 0, call.rows * span.units_per_row, first_unit)
+    index = span.index + turns * call.blocks
+    return Span(index, span.turn + turns, first_unit, span.units_per_row, span.first_column, span.lanes)
+
+
+@triton.jit
+def has_units(call: Call, span: Span) -> Any:
+    return span.first_unit < call.rows * span.units_per_row
+
+
+@triton.jit
 def cut(call: Call, span: Span, index: tl.tensor) -> Piece:
     """Return one of a span's pieces."""
     unit = span.first_unit + index * call.units.shape[0] + call.units
