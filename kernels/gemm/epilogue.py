@@ -38,9 +38,9 @@ def apply_factors(accumulator: tl.tensor, factors: tl.tuple, FORMAT: tl.constexp
 
 
 @triton.jit
-def store_tile(values: tl.tensor, call: Call, rows: tl.tensor, columns: tl.tensor) -> None:
-    """Round to the output's type and store what lies inside the product."""
+def store_tile(values: tl.tensor, call: Call, rows: tl.tensor, columns: tl.tensor, wanted: tl.tensor = True) -> None:
+    """Round to the output's type and store what lies inside the product and is `wanted`."""
     dtype: tl.constexpr = call.out.dtype.element_ty
     # N is a multiple of 8 in every group; saying so lets whole vectors share one mask.
-    inside = (rows < call.a.rows) & (columns < call.b.rows // 8 * 8)
+    inside = (rows < call.a.rows) & (columns < call.b.rows // 8 * 8) & wanted
     tl.store(call.out + lines(call.out, rows, call.out_pitch) + columns, values.to(dtype), inside)

@@ -1,46 +1,69 @@
-"""A model of cuBLASLt's run time on Hopper, for `auto` to compare with those of tilemark's own kernels."""
+"""Which of cuBLASLt's kernels `auto` takes, and a model of its run time on Hopper to compare with tilemark's own.
 
-import math
+Only two recipes are modelled. For the others cuBLASLt has one tile, and tilemark's kernel is as fast or faster.
+"""
+
 from dataclasses import dataclass
 
+from tilemark.kernels.gemm.baselines import cublaslt
+from tilemark.kernels.gemm.baselines.cublaslt_calls import Kernel
 from tilemark.kernels.gemm.estimates import memory_us, overlapped
-from tilemark.kernels.gemm.problem import AnyProblem
-from tilemark.kernels.gemm.recipes import ceil_div
+from tilemark.kernels.gemm.problem import Problem
+from tilemark.kernels.gemm.recipes import ScalingType, ceil_div
+from tilemark.kernels.runtime.device import Device
+
+_FEWEST_ROWS = 65
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Microseconds for a launch, for a step of 128 along K of a 128x128 tile, and for finishing such a tile.
+    """Microseconds: a launch, finishing a 128x128 tile, and its step of 128 along K as limited by sums and by loads.
 
-    Below `flexible_waves` of those, the library's first choice is a tile that fills the GPU. However small that is, a
-    step takes `least_step`.
+    The estimates are good to a few percent, so tilemark's kernel has to be expected to win by `margin`.
     """
 
     launch: float
-    step: float
     tile: float
-    flexible_waves: float = 0
-    least_step: float = 0
+    multiply: float
+    load: float
+    margin: float
 
 
-_BLOCKS = Costs(2.6, 0.375, 0.9)
 COSTS = {
-    "tensorwise": Costs(2.86, 0.357, 1.2, flexible_waves=math.inf, least_step=0.09),
-    "rowwise": Costs(2.6, 0.365, 1.0),
-    "block_1x128_128x128": _BLOCKS,
-    "block_128x128_1x128": _BLOCKS,
-    "block_1x128_1x128": Costs(2.85, 0.487, 1.25, flexible_waves=0.5, least_step=0.104),
+    "tensorwise": Costs(2.84, 1.08, 0.337, 0.262, margin=1.0),
+    "block_1x128_1x128": Costs(2.68, 1.29, 0.472, 0.357, margin=1.06),
 }
 
 
-def estimate_us(problem: AnyProblem, sm_count: int) -> float:
-    costs = COSTS[problem.recipe.name]
-    waves = ceil_div(problem.m, 128) * ceil_div(problem.n, 128) / sm_count
-    if waves < costs.flexible_waves:
-        waves *= max(problem.m, 32) / (128 * ceil_div(problem.m, 128))
-    else:
-        waves = math.ceil(waves)
-    steps = ceil_div(problem.k, 128)
-    return costs.launch + overlapped(
-        waves * (steps * costs.step + costs.tile), steps * costs.least_step, memory_us(problem, sm_count)
-    )
+def preferred(problem: Problem, shares_card: bool = False) -> Kernel:
+    """The library's first suggestion, after passing over the kinds that it overrates."""
+    scales_by_column = problem.recipe.b.type is problem.recipe.a.type is ScalingType.BlockWise1x128
+
+    def drawbacks(kernel: Kernel) -> tuple[bool, int, bool]:
+        # Ranks that share a card, and start together, get on best in large clusters.
+        crowding = -kernel.cluster if shares_card else 0
+        return kernel.splits > 1, crowding, scales_by_column and kernel.n > kernel.m
+
+    return min(cublaslt.kernels(problem), key=drawbacks)
+
+
+def _estimate_us(problem: Problem, sm_count: int, waves: float, m: int, n: int) -> float:
+    costs, area = COSTS[problem.recipe.name], m * n / 128**2
+    step = overlapped(area * costs.multiply, (m + n) / 256 * costs.load)
+    work = waves * (ceil_div(problem.k, 128) * step + area * costs.tile)
+    return costs.launch + overlapped(work, memory_us(problem, sm_count))
+
+
+def is_faster(problem: Problem, device: Device, own_us: float) -> bool:
+    """Asking cuBLASLt loads it, so that is done only if tiles that fill every SM would be fast enough."""
+    if (costs := COSTS.get(problem.recipe.name)) is None or problem.m < _FEWEST_ROWS:
+        return False
+    sms, limit_us = device.sm_count, own_us * costs.margin
+    least_us = _estimate_us(problem, sms, problem.m * problem.n / 128**2 / sms, 128, 128)
+    if least_us > limit_us or cublaslt.unmet(problem, device):
+        return False
+    kernel = preferred(problem)
+    if kernel.splits > 1 or not kernel.m:
+        return False
+    waves = ceil_div(ceil_div(problem.m, kernel.m) * ceil_div(problem.n, kernel.n), sms)
+    return _estimate_us(problem, sms, waves, kernel.m, kernel.n) < limit_us

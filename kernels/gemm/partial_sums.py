@@ -29,12 +29,18 @@ def arrive(counter: tl.tensor, expected: tl.tensor) -> Any:
 
 
 @triton.jit
-def add_slots(first: tl.tensor, count: tl.tensor, stride: tl.tensor, AT_ONCE: tl.constexpr) -> Any:
-    """The sum of `count` slots, `stride` apart, with `AT_ONCE` of them in flight."""
-    total = tl.load(first, cache_modifier=".cg")
-    for slot in tl.static_range(1, AT_ONCE):
+def add_slots(
+    first: tl.tensor, count: tl.tensor, stride: tl.tensor, own: tl.tensor, part: tl.tensor, AT_ONCE: tl.constexpr
+) -> Any:
+    """The sum of two or more slots, `stride` apart, with `AT_ONCE` of them in flight. Slot `own` holds `part`.
+
+    The first two may be added in either order, so a block that stored one of those reads only the other.
+    """
+    total = tl.load(first, own > 1, part, cache_modifier=".cg")
+    total += tl.load(first + tl.where(own == 1, 0, stride), cache_modifier=".cg")
+    for slot in tl.static_range(2, AT_ONCE):
         total += tl.load(first + slot * stride, slot < count, 0.0, cache_modifier=".cg")
-    for base in range(AT_ONCE, count, AT_ONCE):
+    for base in range(max(2, AT_ONCE), count, AT_ONCE):
         for slot in tl.static_range(AT_ONCE):
             total += tl.load(first + (base + slot) * stride, base + slot < count, 0.0, cache_modifier=".cg")
     return total
@@ -52,5 +58,5 @@ def join_splits(
         tl.store(first + split * size, accumulator)
         last = arrive(sums.counters + tile, splits)
         if last:
-            accumulator = add_slots(first, splits, size, 4 if size <= 4096 else 1)
+            accumulator = add_slots(first, splits, size, split, accumulator, 4 if size <= 4096 else 1)
     return accumulator, last

@@ -15,12 +15,12 @@ import triton.language as tl
 
 from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.arguments import Call, Side, call_of, format_of, most_tiles
-from tilemark.kernels.gemm.decode import load_decoded, load_scale_codes
+from tilemark.kernels.gemm.decode import load_decoded
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.plan import Plan, Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand
 from tilemark.kernels.gemm.recipes import BF16, E4M3, FP32, RECIPES, round_up
-from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, decode_scale, output_scale
+from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, decode_scale, output_scale, scale_address
 from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, from_stack, row_starts
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.bridge import capability
@@ -61,6 +61,18 @@ def _pick_bytes(low: tl.tensor, high: tl.tensor, selector: tl.tensor) -> tl.tens
 
 
 @triton.jit
+def _scale_bytes(
+    side: Side, rows: tl.tensor, first_k: tl.tensor, k_units: tl.tensor, BLOCKS: tl.constexpr, SPAN: tl.constexpr
+) -> Any:
+    """The e8m0 bytes of `SPAN` values, zero past K. They are read four at a time, as only words can be loaded ahead."""
+    first = first_k // 32 + 4 * tl.arange(0, SPAN // 128)[None, :]
+    address = scale_address(side, rows[:, None], first, BLOCKS).to(tl.pointer_type(tl.int32))
+    words, byte = tl.load(tl.multiple_of(address, [4, 4]), 2 * first < k_units, 0), tl.arange(0, 4)[None, None, :]
+    codes = tl.where(2 * (first[:, :, None] + byte) < k_units, words[:, :, None] >> 8 * byte & 0xFF, 0)
+    return codes.reshape(ROWS, SPAN // 32)
+
+
+@triton.jit
 def _rebase(
     side: Side,
     rows: tl.tensor,
@@ -74,7 +86,7 @@ def _rebase(
 
     A block has only eight magnitudes, so they are converted once and the codes look them up.
     """
-    codes = load_scale_codes(side, rows, first_k, k_units, FORMAT.a, BLOCK_K).to(tl.int32)
+    codes = _scale_bytes(side, rows, first_k, k_units, FORMAT.a, BLOCK_K)
     # A factor that is too small for fp32 stays above zero, so that its values count as rounded.
     factors = (tl.maximum(codes - top[:, None] + (127 + _TOP_EXPONENT), 2) << 23).to(tl.float32, bitcast=True)
     low, high = tl.zeros(codes.shape, tl.uint32), tl.zeros(codes.shape, tl.uint32)
@@ -104,7 +116,7 @@ def _scale_range(side: Side, rows: tl.tensor, k_units: tl.tensor, FORMAT: tl.con
     span: tl.constexpr = 4 * BLOCK_K
     low, high = tl.full((ROWS, span // 32), 255, tl.int32), tl.zeros((ROWS, span // 32), tl.int32)
     for first_k in range(0, 16 * k_units, span):
-        codes = load_scale_codes(side, rows, first_k, k_units, FORMAT.a, span).to(tl.int32)
+        codes = _scale_bytes(side, rows, first_k, k_units, FORMAT.a, span)
         inside = first_k + 32 * tl.arange(0, span // 32)[None, :] < 16 * k_units
         low, high = tl.where(inside, tl.minimum(low, codes), low), tl.maximum(high, codes)
     return tl.min(low, 1), tl.max(high, 1)

@@ -10,8 +10,13 @@ from tilemark.kernels.runtime.device import Device
 # Past these rows the streaming kernel decodes B too many times over, and one pass over B starts to pay.
 _MOST_STREAMED_ROWS = 64
 _FEWEST_PREDECODED_ROWS = 129
-# The estimates are good to a few percent, so tilemark's kernel has to be expected to win by this much.
-_MARGIN = 1.02
+
+
+def _library_wins(problem: Problem, device: Device, own_us: float) -> bool:
+    if problem.fast_accum and problem.m >= 256:
+        # Such kernels are beyond the model.
+        return cublaslt.unmet(problem, device) is None
+    return library_model.is_faster(problem, device, own_us)
 
 
 def _by_estimate(problem: AnyProblem, device: Device) -> str:
@@ -21,12 +26,8 @@ def _by_estimate(problem: AnyProblem, device: Device) -> str:
     if problem.recipe.a.swizzled:
         product_us = model.choose(predecode.decoded_product(problem, device), device.sm_count)[0]
         estimates["predecoded"] = predecode.passes_us(problem, device) + product_us
-    elif isinstance(problem, Problem):
-        library_us = library_model.estimate_us(problem, device.sm_count) / _MARGIN
-        # Asking cuBLASLt loads it, so that comes last. With fast accumulation its kernels are beyond the model.
-        is_faster = library_us < min(estimates.values()) or (problem.fast_accum and problem.m >= 256)
-        if is_faster and cublaslt.unmet(problem, device) is None:
-            return "cublaslt"
+    elif isinstance(problem, Problem) and _library_wins(problem, device, min(estimates.values())):
+        return "cublaslt"
     return min(estimates, key=estimates.__getitem__)
 
 

@@ -15,10 +15,10 @@ from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
 from tilemark.kernels.gemm.head_start import has_head_start, prefetch_weights
-from tilemark.kernels.gemm.partial_sums import PartialSums, join_splits
 from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
+from tilemark.kernels.gemm.posted_sums import join_posted, slot_words
 from tilemark.kernels.gemm.problem import AnyProblem
-from tilemark.kernels.gemm.recipes import ceil_div
+from tilemark.kernels.gemm.recipes import FP32, ceil_div
 from tilemark.kernels.gemm.scales import scale_address
 from tilemark.kernels.gemm.streaming_model import Shape, choose
 from tilemark.kernels.gemm.tiles import count_tiles, find_tile, warp_lanes
@@ -60,11 +60,11 @@ def _load_step(
 
 
 @gluon.jit
-def _add_step(total: gl.tensor, loaded: gl.tuple, call: Call, FORMAT: gl.constexpr) -> Any:
+def _add_step(total: gl.tensor, loaded: gl.tuple, call: Call, FORMAT: gl.constexpr, MODEST: gl.constexpr) -> Any:
     a, b, scale_a, scale_b = loaded
     layout: gl.constexpr = total.type.layout
-    x = unpack_words(b[0], b[1], call.b.data.dtype.element_ty, FORMAT.b)
-    y = unpack_words(a[0], a[1], call.a.data.dtype.element_ty, FORMAT.a).permute(0, 2, 1)
+    x = unpack_words(b[0], b[1], call.b.data.dtype.element_ty, FORMAT.b, MODEST)
+    y = unpack_words(a[0], a[1], call.a.data.dtype.element_ty, FORMAT.a, MODEST).permute(0, 2, 1)
     x = gl.convert_layout(x, gl.DotOperandLayout(0, layout, 2), assert_trivial=True)
     y = gl.convert_layout(y, gl.DotOperandLayout(1, layout, 2), assert_trivial=True)
     if FORMAT.a.k == 128:
@@ -83,8 +83,9 @@ def accumulate(
     last_step: gl.tensor,
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
+    MODEST: gl.constexpr,
 ) -> Any:
-    """The main loop: each warp's fp32 share of a transposed tile over some steps of K, shaped (warp, n, m)."""
+    """The main loop: the fp32 sums of a transposed tile over some steps of K."""
     end = gl.minimum(last_step * (SHAPE.step_bytes // 16), call.k_units // FORMAT.values_per_byte)
     total = gl.full([SHAPE.warps, SHAPE.n, SHAPE.m], 0.0, gl.float32, _sums_layout(SHAPE.warps))
     queue: gl.tuple = ()
@@ -94,12 +95,13 @@ def accumulate(
     for step in range(first_step + stride, last_step, stride):
         refilled: gl.tuple = ()
         for turn in gl.static_range(gl.constexpr(SHAPE.ahead)):
-            total = _add_step(total, queue[turn], call, FORMAT)
+            total = _add_step(total, queue[turn], call, FORMAT, MODEST)
             refilled += (_load_step(call, row, column, step + turn * SHAPE.warps, end, FORMAT, SHAPE),)
         queue = refilled
     for turn in gl.static_range(gl.constexpr(SHAPE.ahead)):
-        total = _add_step(total, queue[turn], call, FORMAT)
-    return total * (shortfall(FORMAT.a) * shortfall(FORMAT.b))
+        total = _add_step(total, queue[turn], call, FORMAT, MODEST)
+    shares = gl.convert_layout(total, _output_layout(SHAPE))
+    return gl.sum(shares, 0) * (shortfall(FORMAT.a, MODEST) * shortfall(FORMAT.b, MODEST))
 
 
 @gluon.constexpr_function
@@ -115,7 +117,7 @@ def _output_layout(shape: Shape) -> Any:
 
 @gluon.jit(do_not_specialize=["call", "splits", "head_start"])
 def streaming_gemm(
-    call: Call, sums: PartialSums, splits: gl.tensor, head_start: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
+    call: Call, slots: gl.tensor, splits: gl.tensor, head_start: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
 ) -> None:
     index, split = gl.program_id(0) // splits, gl.program_id(0) % splits
     lanes = warp_lanes(FORMAT)
@@ -136,9 +138,14 @@ def streaming_gemm(
             prefetch_weights(call.b, column, first, gl.minimum(end, first + head_start), SHAPE.n, FORMAT)
         follow_previous_kernel(row | column | first_step | last_step)
     factors = load_factors(product, row + rows, column + columns, FORMAT)
-    shares = accumulate(product, row, column, first_step, last_step, FORMAT, SHAPE)
-    total = gl.sum(gl.convert_layout(shares, _output_layout(SHAPE)), 0)
-    total, complete = join_splits(total, rows * SHAPE.n + columns, sums, index, split, splits)
+    modest: gl.constexpr = FORMAT.a.e8m0 and FORMAT.values_per_byte == 2
+    total = accumulate(product, row, column, first_step, last_step, FORMAT, SHAPE, modest)
+    if modest:
+        # Values up to 384 are modest. A tile that met a larger scale is not finite, and is done again.
+        if gl.max(gl.where(gl.abs(total) < float("inf"), 0, 1).reshape(total.numel), 0) != 0:
+            total = accumulate(product, row, column, first_step, last_step, FORMAT, SHAPE, False)
+    first_slot = slots + index * (splits - 1) * slot_words(SHAPE.m * SHAPE.n, 32 * SHAPE.warps)
+    total, complete = join_posted(total, first_slot, split, splits)
     if complete:
         store_tile(apply_factors(total, factors, FORMAT), product, row + rows, column + columns)
 
@@ -151,14 +158,14 @@ def _head_start(problem: AnyProblem, device: Device, shape: Shape, splits: int) 
 
 def plan_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, splits: int) -> Plan:
     tiles = most_tiles(problem, shape.m, shape.n)
-    shared_tiles = tiles if splits > 1 else 0
+    words = tiles * (splits - 1) * slot_words(shape.m * shape.n, 32 * shape.warps)
     step = kernel_step(
         device,
         streaming_gemm,
         tiles * splits,
         problem,
         lambda moved: {"call": call_of(moved)},
-        sums=workspace.partial_sums(shared_tiles * splits * shape.m * shape.n, shared_tiles),
+        slots=workspace.array("posted slots", (words,), FP32, zeroed=True).pointer(),
         splits=splits,
         head_start=_head_start(problem, device, shape, splits),
         FORMAT=format_of(problem),

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from tilemark.kernels.gemm.estimates import memory_us, overlapped
-from tilemark.kernels.gemm.head_start import has_head_start
+from tilemark.kernels.gemm.posted_sums import MOST_PARTS
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, typical_sizes
 from tilemark.kernels.gemm.recipes import ceil_div
 
 _SM_REGISTERS = 65536
-_MOST_SPLITS = 16
 
 
 @dataclass(frozen=True)
@@ -31,25 +30,23 @@ class Shape:
 class Costs:
     """Nanoseconds of one SM. Decoding is by the KiB of either operand."""
 
-    launch: float = 1530
-    decode_fp8: float = 9.7
-    decode_mxfp8: float = 20.3
-    decode_mxfp4: float = 33.8
-    decode_nvfp4: float = 25.6
+    launch: float = 1050
+    decode_fp8: float = 15.6
+    decode_mxfp8: float = 24.4
+    decode_mxfp4: float = 37.1
+    decode_nvfp4: float = 32.6
     # Rows of A come from a cache.
-    a_factor: float = 1.28
-    multiply_mebi: float = 274
+    a_factor: float = 1.08
     # Wide tiles leave room for fewer warps, and the widest spills registers.
-    spill_factor: float = 1.14
-    wide_factor: float = 1.12
-    # A scheduler with one warp waits out every dependent instruction.
-    lone_warp_factor: float = 0.288
-    step_latency: float = 171
-    prefetched_step_latency: float = 24.3
-    sum_kibi: float = 65.8
-    join: float = 691
-    join_part: float = 62.3
-    memory_factor: float = 1.24
+    spill_factor: float = 1.11
+    wide_factor: float = 1.04
+    # Small blocks that start early take any free place, so some SMs get an extra one.
+    stacking: float = 0.442
+    step_latency: float = 88.7
+    sum_kibi: float = 154
+    join: float = 408
+    join_part: float = 22.2
+    memory_factor: float = 1.23
 
 
 COSTS = Costs()
@@ -73,22 +70,23 @@ def _tiles_and_turns(shape: Shape, problem: AnyProblem) -> tuple[int, int]:
 
 def estimate_us(shape: Shape, splits: int, problem: AnyProblem, sm_count: int, costs: Costs = COSTS) -> float:
     recipe, (tiles, turns) = problem.recipe, _tiles_and_turns(shape, problem)
-    blocks_per_sm, turns = ceil_div(tiles * splits, sm_count), ceil_div(turns, splits)
+    turns = ceil_div(turns, splits)
+    blocks_per_sm: float = ceil_div(tiles * splits, sm_count)
     if 2 * blocks_per_sm > shape.resident:
         # Such blocks take the places of the previous kernel's as those end, and so fill some SMs up.
         blocks_per_sm = max(blocks_per_sm, shape.resident)
+    elif shape.resident > 2:
+        blocks_per_sm += costs.stacking
     if recipe.packed:
         decode = costs.decode_mxfp4 if recipe.a.type.e8m0 else costs.decode_nvfp4
     else:
         decode = costs.decode_mxfp8 if recipe.a.swizzled else costs.decode_fp8
     k_bytes, outputs = ceil_div(turns, shape.ahead) * shape.ahead * shape.warps * shape.step_bytes, shape.m * shape.n
-    latency = costs.prefetched_step_latency if has_head_start(problem) else costs.step_latency
     block = (
         shape.m * costs.a_factor + shape.n
     ) * k_bytes / 1024 * decode + shape.warps * outputs / 1024 * costs.sum_kibi
-    block += outputs * k_bytes * recipe.values_per_byte / 2**20 * costs.multiply_mebi
     block *= costs.spill_factor if shape.n * shape.m > 512 else costs.wide_factor if shape.n > 32 else 1
-    alone = block * (1 + costs.lone_warp_factor * 4 / shape.warps) + ceil_div(turns, shape.ahead) * latency
+    alone = block + ceil_div(turns, shape.ahead) * costs.step_latency
     # Each warp waits for its own loads, which only the other resident blocks can hide.
     waves, rest = divmod(blocks_per_sm, shape.resident)
     work = waves * overlapped(shape.resident * block, alone) + (overlapped(rest * block, alone) if rest else 0)
@@ -101,6 +99,6 @@ def choose(problem: AnyProblem, sm_count: int) -> tuple[float, Shape, int]:
     options = []
     for shape in shapes(problem):
         tiles, turns = _tiles_and_turns(shape, problem)
-        filling = {min(turns, _MOST_SPLITS, sm_count * blocks // tiles) for blocks in (1, 2, shape.resident)}
+        filling = {min(turns, MOST_PARTS, sm_count * blocks // tiles) for blocks in (1, 2, shape.resident)}
         options += [(shape, splits) for splits in sorted(filling - {0} | {1})]
     return min(((estimate_us(*option, problem, sm_count), *option) for option in options), key=lambda x: x[0])

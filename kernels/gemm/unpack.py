@@ -153,11 +153,15 @@ def _spread(scales: gl.tensor, pairs: gl.tensor) -> Any:
 
 
 @gluon.jit
-def unpack_words(words: gl.tensor, scales: gl.tensor, DTYPE: gl.constexpr, BLOCKS: gl.constexpr) -> Any:
+def unpack_words(
+    words: gl.tensor, scales: gl.tensor, DTYPE: gl.constexpr, BLOCKS: gl.constexpr, MODEST: gl.constexpr = False
+) -> Any:
     """Decode (warp, row, word) into (warp, row, value), in the order along K that needs no exchange between threads.
 
     A thread holds runs of four words of a row (or eight, of MXFP8), and a quad's runs are neighbours. `scales` has each
     run's microscale bytes. The result has them applied, and is bf16 if they are e8m0 and otherwise fp16.
+
+    `MODEST` saves MXFP4 one of its two multiplications, but a block with a scale above 2^6 becomes infinity or NaN.
     """
     warps: gl.constexpr = words.shape[0]
     rows: gl.constexpr = words.shape[1]
@@ -170,7 +174,12 @@ def unpack_words(words: gl.tensor, scales: gl.tensor, DTYPE: gl.constexpr, BLOCK
             pairs = _times_bf16(_fp16_to_bf16(pairs), _spread(_twice_bf16(decode_scale(scales, BLOCKS)), pairs))
     elif BLOCKS.e8m0:
         pairs = _e2m1_bf16_pairs(words).reshape(warps, rows, runs, per_run)
-        pairs = _times_bf16(_times_bf16(pairs, 0x7E807E80), _spread(_twice_bf16(decode_scale(scales, BLOCKS)), pairs))
+        if MODEST:
+            # The scale times 2^121. These values stay 2^5 too small, which bf16's subnormals still hold.
+            factors = (gl.minimum(scales, 134) + 121) * 0x00800080
+        else:
+            pairs, factors = _times_bf16(pairs, 0x7E807E80), _twice_bf16(decode_scale(scales, BLOCKS))
+        pairs = _times_bf16(pairs, _spread(factors, pairs))
     else:
         # These values stay 2^7 too small, which loses no bit: see `shortfall`.
         pairs = _e2m1_fp16_pairs(words).reshape(warps, rows, 2 * runs, 8)
@@ -182,6 +191,6 @@ def unpack_words(words: gl.tensor, scales: gl.tensor, DTYPE: gl.constexpr, BLOCK
 
 
 @gluon.constexpr_function
-def shortfall(blocks: Any) -> float:
+def shortfall(blocks: Any, modest: bool = False) -> float:
     """What to multiply a product by, for each operand that `unpack_words` decoded."""
-    return 2.0**7 if blocks.swizzled and not blocks.e8m0 else 1.0
+    return 2.0**5 if modest else 2.0**7 if blocks.swizzled and not blocks.e8m0 else 1.0

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from tilemark.kernels.gemm import predecode, streaming, tiled
+from tilemark.kernels.gemm import library_model, predecode, streaming, tiled
 from tilemark.kernels.gemm.baselines import cublaslt
 from tilemark.kernels.gemm.hopper import variant as persistent
 from tilemark.kernels.gemm.plan import Plan, Step, Workspace
-from tilemark.kernels.gemm.problem import AnyProblem
+from tilemark.kernels.gemm.problem import AnyProblem, Problem
 from tilemark.kernels.gemm.routing import choose_route
 from tilemark.kernels.runtime.device import Device
 
@@ -38,14 +38,18 @@ def _predecoded(problem: AnyProblem, device: Device, workspace: Workspace) -> Pl
     return predecode.prepare(problem, device, workspace, _multiply_decoded)
 
 
-def library_plan(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
-    call = partial(cublaslt.prepare, device=device, workspace=workspace)
+def library_plan(problem: AnyProblem, device: Device, workspace: Workspace, shares_card: bool = False) -> Plan:
+    assert isinstance(problem, Problem)
+    choice = library_model.preferred(problem, shares_card).choice if device.capability == 90 else 0
+    call = partial(cublaslt.prepare, device=device, workspace=workspace, choice=choice)
     return Plan("cublaslt", (Step(call(problem), call),))
 
 
 def _auto(problem: AnyProblem, device: Device, workspace: Workspace) -> Plan:
     route = choose_route(problem, device)
-    return (library_plan if route == "cublaslt" else VARIANTS[route].plan)(problem, device, workspace)
+    if route == "cublaslt":
+        return library_plan(problem, device, workspace)
+    return VARIANTS[route].plan(problem, device, workspace)
 
 
 VARIANTS: dict[str, Variant] = {

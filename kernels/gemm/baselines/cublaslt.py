@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import triton
 import triton.language as tl
 
-from tilemark.kernels.gemm.baselines.cublaslt_calls import Addresses, Form, Matrix, algorithms, library, missing
+from tilemark.kernels.gemm.baselines.cublaslt_calls import Addresses, Form, Kernel, Matrix, algorithms, library, missing
 from tilemark.kernels.gemm.plan import Workspace
 from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.gemm.problem import AnyProblem, Problem
@@ -75,6 +75,10 @@ def unmet(problem: AnyProblem, device: Device) -> str | None:
     if reason := unmet_rows(problem):
         return reason
     return None if algorithms(_form(problem)) else f"cuBLASLt offers no {name} kernel for this problem"
+
+
+def kernels(problem: Problem) -> list[Kernel]:
+    return algorithms(_form(problem)).kernels
 
 
 def prepare(problem: AnyProblem, device: Device, workspace: Workspace | None = None, choice: int = 0) -> Prepared:

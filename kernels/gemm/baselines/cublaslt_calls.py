@@ -3,13 +3,15 @@
 cuBLASLt is column-major, so it is asked for the transpose: its first operand is our B, and its second our A.
 """
 
+import math
+import re
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -129,6 +131,34 @@ def _operation(form: Form, addresses: Addresses) -> _Descriptor:
     return _Descriptor("matmul_desc", _COMPUTE_32F, _CUDA_TYPES[FP32]).set(lt.MatmulDescAttribute, attributes)
 
 
+class Kernel(NamedTuple):
+    """The library's suggestion number `choice`: its tile, or zeros if it names none, its parts of K and its cluster."""
+
+    choice: int
+    m: int
+    n: int
+    splits: int
+    cluster: int
+
+
+def _describe(choice: int, algorithm: int) -> Kernel:
+    lt = library()
+
+    def read(name: str) -> int:
+        attribute = lt.MatmulAlgoConfigAttribute[name]
+        cell, written = np.zeros(1, lt.get_matmul_algo_config_attribute_dtype(attribute)), np.zeros(1, np.uint64)
+        lt.matmul_algo_config_get_attribute(algorithm, attribute, cell.ctypes.data, cell.nbytes, written.ctypes.data)
+        return int(cell[0])
+
+    def extents(names: Any, attribute: str) -> list[int]:
+        """They are in names like TILE_128x160 and SHAPE_2x4x1. A newer library has numbers that have no name here."""
+        name = {int(member): member.name for member in names}.get(read(attribute), "")
+        return list(map(int, re.findall(r"\d+", name)))
+
+    n, m = extents(lt.MatmulTile, "TILE_ID") or (0, 0)
+    return Kernel(choice, m, n, read("SPLITK_NUM"), math.prod(extents(lt.ClusterShape, "CLUSTER_SHAPE_ID")))
+
+
 @dataclass(frozen=True)
 class Algorithms:
     """The kernels that cuBLASLt offers for a form, in its own order of preference. There may be none."""
@@ -140,6 +170,10 @@ class Algorithms:
 
     def __len__(self) -> int:
         return len(self.workspace_bytes)
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [_describe(choice, self.results[choice].ptr) for choice in range(len(self))]
 
     def bind(self, choice: int, addresses: Addresses, workspace: Workspace) -> Callable[[int | None], None]:
         """Return a capturable call of one algorithm, which keeps the workspace alive."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from tilemark.kernels.gemm.arguments import most_tiles
 from tilemark.kernels.gemm.hopper.launch import Grid, steps_along_k
@@ -19,6 +20,7 @@ _PROMOTING = (
     (1, 1, 8, 2, 0),
     (1, 1, 16, 2, 0),
     (2, 1, 16, 2, 0),
+    (2, 2, 16, 2, 0),
     (1, 1, 32, 2, 0),
     (2, 1, 32, 2, 0),
     (1, 1, 64, 2, 0),
@@ -40,7 +42,7 @@ _UNPACKING = (
     (2, 1, 128, 1, 2),
     (3, 1, 128, 1, 2),
     (2, 2, 128, 1, 2),
-    (2, 1, 256, 1, 2),
+    (2, 1, 256, 1, 4),
 )
 
 
@@ -69,18 +71,25 @@ def _fitted(shape: Shape, problem: AnyProblem) -> Shape:
     """
     out_bytes = problem.out.dtype.itemsize
     is_matrix = isinstance(problem, Problem) or problem.split is Split.M
-    outboxes = shape.outboxes if out_bytes == 2 and is_matrix and not shape.courier else 0
-    pieces = shape.warpgroups * (max(1, outboxes) * 64 * min(64, shape.width) * out_bytes + 512)
-    room = _SHARED_BYTES // shape.resident - 1024 - pieces - 320
+    outboxes = shape.outboxes if out_bytes == 2 and is_matrix and not shape.courier and shape.eighths == 8 else 0
+
+    def stages_beside(outboxes: int) -> int:
+        pieces = shape.warpgroups * (max(1, outboxes) * 64 * min(64, shape.width) * out_bytes + 512)
+        return min(_MOST_STAGES, (_SHARED_BYTES // shape.resident - 1024 - pieces - 320) // stage_bytes(shape, problem))
+
+    # A stage is worth more than a warpgroup's third and fourth outbox.
+    outboxes = max(outboxes, min(outboxes, 2), key=stages_beside)
     # A promotion that outlasts a multiplication keeps the warpgroups out of step by itself.
     slow_promotion = scales_by_row(shape, problem)[1] and shape.height * shape.width > 128 * 128
     take_turns = shape.warpgroups > 1 and shape.width >= 64 and not is_chained(problem) and not slow_promotion
-    stages = min(_MOST_STAGES, room // stage_bytes(shape, problem))
-    return replace(shape, stages=stages, outboxes=outboxes, take_turns=take_turns)
+    return replace(shape, stages=stages_beside(outboxes), outboxes=outboxes, take_turns=take_turns)
 
 
 def _suits(shape: Shape, problem: AnyProblem) -> bool:
     m, n, _ = typical_sizes(problem)
+    if shape.slabs == 2 and shape.width == 16 and shape.warpgroups == 2:
+        # Finding a tile's group costs as much as a few steps, which only a very wide tile makes up for.
+        return isinstance(problem, GroupedProblem) and shape.transposed and m <= 16
     if shape.courier:
         # Every thread of a warpgroup needs 16 bytes of the tile to itself.
         m = max(m, 16)
@@ -114,6 +123,15 @@ def fewest_blocks(tiles: int, most: int) -> int:
     return min(round_up(ceil_div(tiles, ceil_div(tiles, most)), 2), tiles, most)
 
 
+def _narrowed(shape: Shape, problem: AnyProblem, sm_count: int) -> Iterator[Shape]:
+    """The narrowest form of a shape that takes no more turns, if that evens out the SMs' shares of the weights."""
+    tiles = most_tiles(problem, shape.m, shape.n)
+    suits = isinstance(problem, Problem) and problem.m <= 64 and not problem.recipe.a.swizzled
+    if suits and shape.n >= 64 and shape.warpgroups < 3 and 2 * tiles > sm_count:
+        forms = (_fitted(replace(shape, eighths=eighths), problem) for eighths in (5, 6, 7))
+        yield from islice((x for x in forms if most_tiles(problem, x.m, x.n) <= round_up(tiles, sm_count)), 1)
+
+
 def grids(shape: Shape, problem: AnyProblem, sm_count: int) -> Iterator[Grid]:
     tiles, steps = most_tiles(problem, shape.m, shape.n), steps_along_k(problem)
     for blocks in range(sm_count, sm_count * shape.resident + 1, sm_count):
@@ -125,3 +143,10 @@ def grids(shape: Shape, problem: AnyProblem, sm_count: int) -> Iterator[Grid]:
         most = min(blocks // rest, steps // 2, _MOST_SPLITS)
         for splits in sorted({most, most // 2, min(most, 2)} - {0, 1}):
             yield Grid(blocks if tiles > blocks else rest * splits, rest, rest * splits)
+
+
+def options(problem: AnyProblem, sm_count: int) -> Iterator[tuple[Shape, Grid]]:
+    for shape in shapes(problem):
+        yield from ((shape, grid) for grid in grids(shape, problem, sm_count))
+        for narrow in _narrowed(shape, problem, sm_count):
+            yield from ((narrow, grid) for grid in grids(narrow, problem, sm_count) if not grid.shared_tiles)

@@ -8,10 +8,11 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from tilemark.kernels.gemm.arguments import Call
 from tilemark.kernels.gemm.head_start import prefetch_weights
+from tilemark.kernels.gemm.hopper.baton import baton
 from tilemark.kernels.gemm.hopper.handover import hand_over, make_handover, take_over
-from tilemark.kernels.gemm.hopper.main_loop import accumulate, baton
+from tilemark.kernels.gemm.hopper.main_loop import accumulate
 from tilemark.kernels.gemm.hopper.output import join_shared, make_outboxes, prefetch_factors, store_slabs
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, fill, make_ring
+from tilemark.kernels.gemm.hopper.pipeline import Ring, fill, make_ring
 from tilemark.kernels.gemm.hopper.registers import helper_registers, multiplier_registers, registers_at_launch
 from tilemark.kernels.gemm.hopper.schedule import Schedule, Share, share_of_block, work_of_turn
 from tilemark.kernels.gemm.partial_sums import PartialSums
@@ -81,13 +82,13 @@ def _load(
 ) -> None:
     share = _begin(call, schedule, FORMAT, SHAPE)
     position = (gl.to_tensor(0), gl.to_tensor(0))
+    rows: gl.constexpr = SHAPE.slab_rows if LEFT else SHAPE.right_rows
+    scales: gl.constexpr = _staged_scales(FORMAT, SHAPE, LEFT)
     for turn in range(share.turns):
         _, product, origins, first, last = _turn(call, schedule, share, turn, FORMAT, SHAPE)
         side = product.b if SHAPE.transposed == LEFT else product.a
         buffers, first_row = (ring.left, origins[0]) if LEFT else (ring.right, origins[1])
-        position = fill(
-            ring, buffers, position, descriptor, side, first_row, first, last, _staged_scales(FORMAT, SHAPE, LEFT)
-        )
+        position = fill(ring, buffers, position, descriptor, side, first_row, first, last, rows, scales)
 
 
 @gluon.jit
@@ -110,7 +111,7 @@ def _multiply(
         baton("arrive", 0, SHAPE)
     for turn in range(share.turns):
         index, product, origins, first, last = _turn(call, schedule, share, turn, FORMAT, SHAPE)
-        left_row = origins[0] + GROUP * SHAPE.slabs * SLAB
+        left_row = origins[0] + GROUP * SHAPE.slabs * SHAPE.slab_rows
         factors = prefetch_factors(product, left_row, origins[1], FORMAT, SHAPE)
         totals, position = accumulate(ring, position, first, last, product.k_units, GROUP, FORMAT, SHAPE)
         complete = last - first == schedule.steps

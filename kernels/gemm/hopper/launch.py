@@ -16,13 +16,13 @@ from tilemark.kernels.gemm.hopper.registers import registers_at_launch
 from tilemark.kernels.gemm.hopper.right_operand import unpack_right
 from tilemark.kernels.gemm.hopper.schedule import Schedule
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
-from tilemark.kernels.gemm.problem import AnyProblem
+from tilemark.kernels.gemm.problem import AnyProblem, Problem
 from tilemark.kernels.gemm.recipes import ceil_div
-from tilemark.kernels.runtime.bridge import Pointer
+from tilemark.kernels.runtime.bridge import Pointer, ShortDescriptor
 from tilemark.kernels.runtime.device import Device
 from tilemark.kernels.runtime.overlap import overlapping
 
-# For all SMs together.
+# For all blocks together.
 _HEAD_START_BYTES = 2**22
 
 
@@ -49,12 +49,13 @@ def _layout(row_bytes: int, bits: int) -> Any:
     return gl.NVMMASharedLayout(swizzle_byte_width=min(row_bytes, 128), element_bitwidth=bits)
 
 
-def _descriptor(side: Side, groups: int, k_bytes: int, rows: int, step_bytes: int) -> Any:
-    """A stack of operands is read as one tall matrix."""
+def _descriptor(side: Side, groups: int, k_bytes: int, rows: int, filled: int, step_bytes: int) -> Any:
+    """A stack of operands is read as one tall matrix. A copy fills the first `filled` of a box's `rows`."""
     size = side.data.dtype.primitive_bitwidth // 8
     shape = [side.rows * (groups if side.group_pitch else 1), k_bytes // size]
     strides = [side.pitch * PITCH_BYTES // size, 1]
-    return TensorDescriptor(side.data, shape, strides, [rows, step_bytes // size], _layout(step_bytes, 8 * size))
+    block = [rows, step_bytes // size]
+    return ShortDescriptor(side.data, shape, strides, block, _layout(step_bytes, 8 * size), rows=filled)
 
 
 def _output_descriptor(call: Call) -> Any:
@@ -67,12 +68,21 @@ def steps_along_k(problem: AnyProblem) -> int:
     return ceil_div(problem.k * problem.a.data.dtype.itemsize, 128)
 
 
-def _head_start(problem: AnyProblem, device: Device, shape: Shape, grid: Grid) -> int:
+def is_paired(problem: AnyProblem, shape: Shape, grid: Grid) -> bool:
+    """Whether blocks run in clusters of two. Neighbouring SMs that ask for the same weights at once get one answer."""
+    down = ceil_div(problem.m, shape.m)
+    whole_tiles = down * ceil_div(problem.n, shape.n) - grid.shared_tiles
+    return isinstance(problem, Problem) and not shape.courier and whole_tiles > 0 and down % 2 == grid.blocks % 2 == 0
+
+
+def head_start_steps(problem: AnyProblem, sm_count: int, shape: Shape, grid: Grid) -> int:
     """Asking for weights takes about a microsecond, which only a block that starts early has to spare."""
-    early = grid.blocks <= device.sm_count * (shape.resident - 1) and not problem.recipe.a.swizzled
-    if not (early and has_head_start(problem) and problem.m <= 64 and problem.k >= 2048):
+    early = grid.blocks <= sm_count * (shape.resident - 1) and not problem.recipe.a.swizzled
+    weights = problem.n * problem.k
+    worthwhile = (problem.k >= 2048 or weights >= 2**22) and problem.m <= (128 if weights <= 2**23 else 64)
+    if not (early and worthwhile and has_head_start(problem)):
         return 0
-    return ceil_div(_HEAD_START_BYTES * ceil_div(problem.m, shape.m), 128 * shape.n * device.sm_count)
+    return ceil_div(_HEAD_START_BYTES * ceil_div(problem.m, shape.m), 128 * shape.n * grid.blocks)
 
 
 def steps_with(
@@ -93,12 +103,12 @@ def steps_with(
         call = call_of(moved)
         left, right = (call.b, call.a) if shape.transposed else (call.a, call.b)
         if unpacked is None:
-            right_descriptor = _descriptor(right, call.groups, k_bytes, shape.width, 128)
+            right_descriptor = _descriptor(right, call.groups, k_bytes, shape.width, shape.right_rows, 128)
         else:
             left = left._replace(data=Pointer(left.data.address, gl.uint32))
             right = right._replace(data=unpacked.pointer(), pitch=2 * unpacked.shape[1] // PITCH_BYTES)
-            right_descriptor = _descriptor(right, 1, 2 * unpacked.shape[1], shape.width, 256)
-        left_descriptor = _descriptor(left, call.groups, k_bytes, SLAB.value, 128 // per_byte)
+            right_descriptor = _descriptor(right, 1, 2 * unpacked.shape[1], shape.width, shape.width, 256)
+        left_descriptor = _descriptor(left, call.groups, k_bytes, SLAB.value, shape.slab_rows, 128 // per_byte)
         out = _output_descriptor(call) if shape.outboxes else None
         return {
             "left": left_descriptor,
@@ -115,13 +125,17 @@ def steps_with(
         grid.blocks,
         problem,
         addresses,
-        sums=workspace.partial_sums(slots * shape.m * shape.n, grid.shared_tiles * shape.warpgroups),
+        sums=workspace.partial_sums(slots * shape.height * shape.width, grid.shared_tiles * shape.warpgroups),
         schedule=Schedule(
-            steps_along_k(problem), grid.shared_tiles, grid.sharers, _head_start(problem, device, shape, grid)
+            steps_along_k(problem),
+            grid.shared_tiles,
+            grid.sharers,
+            head_start_steps(problem, device.sm_count, shape, grid),
         ),
         DELIVER=delivery.function,
         FORMAT=format_of(problem),
         SHAPE=shape,
+        clustered=1 + is_paired(problem, shape, grid),
         num_warps=4,
         maxnreg=registers_at_launch(shape),
         **overlapping(device),

@@ -6,101 +6,15 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma, warpgroup_mma_wait
 
-from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, advance
+from tilemark.kernels.gemm.hopper.baton import baton
+from tilemark.kernels.gemm.hopper.pipeline import SLAB, Ring, advance, previous
+from tilemark.kernels.gemm.hopper.promotion import promoting
 from tilemark.kernels.gemm.unpack import shortfall, unpack_words
 
 
 @gluon.constexpr_function
 def _sums_layout(width: int, dtype: Any) -> Any:
     return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, 256 // dtype.primitive_bitwidth])
-
-
-@gluon.jit
-def _previous(position: gl.tuple, SHAPE: gl.constexpr) -> gl.tensor:
-    """The stage before. Triton would not carry a copy of it through a loop: it starts equal to its first update."""
-    return gl.where(position[0] == 0, SHAPE.stages, position[0]) - 1
-
-
-@gluon.jit
-def _pinned(value: gl.tensor) -> Any:
-    """Keep the compiler from putting off the arithmetic that makes a value."""
-    return gl.inline_asm_elementwise("", "=f,0", [value], gl.float32, False, 1)
-
-
-@gluon.constexpr_function
-def _baton_instruction(verb: str, group: int, shape: Any) -> str:
-    """Triton's own barriers count up from 0, so these count down from the last of the sixteen."""
-    return f"bar.{verb} {15 - group % shape.warpgroups}, 256; // $0"
-
-
-@gluon.jit
-def baton(VERB: gl.constexpr, GROUP: gl.constexpr, SHAPE: gl.constexpr) -> None:
-    """Take (sync) or hand over (arrive) a warpgroup's turn on the tensor cores."""
-    if SHAPE.take_turns:
-        gl.inline_asm_elementwise(_baton_instruction(VERB, GROUP, SHAPE), "=r", [], gl.int32, False, 1)
-
-
-@gluon.jit
-def _slab_scale(ring: Ring, slot: gl.tensor, LAYOUT: gl.constexpr) -> gl.tensor:
-    return ring.left.scales.index(slot).load(gl.SliceLayout(1, LAYOUT))[:, None]
-
-
-@gluon.jit
-def _right_scale(ring: Ring, stage: gl.tensor, LAYOUT: gl.constexpr) -> gl.tensor:
-    return ring.right.scales.index(stage).load(gl.SliceLayout(0, LAYOUT))[None, :]
-
-
-@gluon.jit
-def _promoting(
-    ring: Ring,
-    position: gl.tuple,
-    steps: gl.tensor,
-    totals: gl.tuple,
-    GROUP: gl.constexpr,
-    SCALED: gl.constexpr,
-    SHAPE: gl.constexpr,
-) -> Any:
-    """Move each step's sum from the tensor core, which keeps 14 bits of an FP8 sum, into fp32.
-
-    Barriers and scales are seen to while a multiplication runs, so that only the promotion lies between two of them.
-    """
-    layout: gl.constexpr = totals[0].type.layout
-    # Beside the sums of the largest tiles there is no room for a row of scales, which is then read as it is used.
-    cramped: gl.constexpr = ring.right.scales.shape[1] == 128 and SHAPE.height > 128
-    # A lone slab's multiplication is too short to hide the latency of its scales too.
-    early: gl.constexpr = SCALED and SHAPE.slabs == 1 and not cramped
-    partial = totals[0]
-    mbarrier.wait(ring.full.index(position[0]), position[1], pred=steps > 0)
-    for step in range(steps):
-        stage, following = position[0], advance(position, SHAPE.stages)
-        right = ring.right.data.index(stage).permute((1, 0))
-        updated: gl.tuple = ()
-        for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
-            slot = (stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab
-            if early:
-                factor = _slab_scale(ring, slot, layout) * _right_scale(ring, stage, layout)
-            baton("sync", GROUP, SHAPE)
-            pending = warpgroup_mma(ring.left.data.index(slot), right, partial, use_acc=False, is_async=True)
-            baton("arrive", GROUP + 1, SHAPE)
-            if slab == 0:
-                mbarrier.arrive(ring.empty.index(_previous(position, SHAPE)), pred=step > 0)
-            if slab == SHAPE.slabs - 1:
-                mbarrier.wait(ring.full.index(following[0]), following[1], pred=step + 1 < steps)
-            if cramped:
-                factor = _slab_scale(ring, slot, layout)
-            elif SCALED and not early:
-                factor = _slab_scale(ring, slot, layout) * _right_scale(ring, stage, layout)
-            partial = warpgroup_mma_wait(0, [pending])
-            if not SCALED:
-                total = totals[slab] + partial
-            elif cramped:
-                total = gl.fma(partial * factor, _right_scale(ring, stage, layout), totals[slab])
-            else:
-                total = gl.fma(partial, factor, totals[slab])
-            updated += (_pinned(total),)
-        totals, position = updated, following
-    mbarrier.arrive(ring.empty.index(_previous(position, SHAPE)), pred=steps > 0)
-    return totals, position
 
 
 @gluon.jit
@@ -126,10 +40,10 @@ def _chained(
             left = ring.left.data.index((stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab)
             pending += (warpgroup_mma(left, right, totals[slab], is_async=True),)
         totals = _settle(pending, SHAPE.slabs)
-        mbarrier.arrive(ring.empty.index(_previous(position, SHAPE)), pred=step > 0)
+        mbarrier.arrive(ring.empty.index(previous(position, SHAPE)), pred=step > 0)
         position = advance(position, SHAPE.stages)
     totals = _settle(totals, 0)
-    mbarrier.arrive(ring.empty.index(_previous(position, SHAPE)), pred=steps > 0)
+    mbarrier.arrive(ring.empty.index(previous(position, SHAPE)), pred=steps > 0)
     return totals, position
 
 
@@ -215,5 +129,5 @@ def accumulate(
     elif FORMAT.fast_accum or not ring.right.data.dtype.is_fp8():
         result = _chained(ring, position, last - first, totals, GROUP, SHAPE)
     else:
-        result = _promoting(ring, position, last - first, totals, GROUP, FORMAT.a.k != 0, SHAPE)
+        result = promoting(ring, position, last - first, totals, GROUP, FORMAT.a.k != 0, SHAPE)
     return result

@@ -11,6 +11,7 @@ from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_ti
 from tilemark.kernels.gemm.hopper.pipeline import SLAB
 from tilemark.kernels.gemm.hopper.schedule import Schedule, sharers_of_tile
 from tilemark.kernels.gemm.partial_sums import PartialSums, add_slots, arrive
+from tilemark.kernels.gemm.recipes import ScalingType
 
 # A slab leaves in pieces of at most this many columns, which bounds the shared memory that rearranges it.
 PIECE = gl.constexpr(64)
@@ -48,8 +49,9 @@ def join_shared(
         total = totals[slab]
         if complete:
             at_once: gl.constexpr = 4 if SHAPE.width <= 32 else 2 if SHAPE.width * SHAPE.slabs <= 64 else 1
+            own, part = gl.program_id(0) - first, gl.convert_layout(_by_thread(total), layout, assert_trivial=True)
             total = _as_slab(
-                add_slots(slots + (first * tile_size + slab * slab_size), count, tile_size, at_once), total
+                add_slots(slots + (first * tile_size + slab * slab_size), count, tile_size, own, part, at_once), total
             )
         joined += (total,)
     return joined, complete
@@ -66,15 +68,22 @@ def _store_layout(height: int, width: int) -> Any:
     return gl.BlockedLayout([1, run], [32 * run // width, width // run], [4, 1], [1, 0])
 
 
+@gluon.constexpr_function
+def _factor_loads(format: Any, shape: Any) -> int:
+    """Every warp on the GPU reads a scalar from one address, where the loads queue up, so it is read once."""
+    varies = format.bias or format.a is ScalingType.RowWise
+    return max(shape.slabs, shape.width // PIECE.value) if varies else 1
+
+
 @gluon.jit
 def prefetch_factors(
     call: Call, left_row: gl.tensor, right_row: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
 ) -> Any:
-    """Each piece's scales and bias, spread one to a thread so that they cost the main loop few registers."""
+    """The scales and bias of slab i and of the i-th piece across, spread one to a thread to spare the registers."""
     width: gl.constexpr = min(PIECE, SHAPE.width)
     factors: gl.tuple = ()
-    for piece in gl.static_range(SHAPE.slabs * SHAPE.width // width):
-        left = left_row + piece // (SHAPE.width // width) * SLAB + gl.arange(0, SLAB, _spread_layout())
+    for piece in gl.static_range(_factor_loads(FORMAT, SHAPE)):
+        left = left_row + piece % SHAPE.slabs * SHAPE.slab_rows + gl.arange(0, SLAB, _spread_layout())
         right = right_row + piece % (SHAPE.width // width) * width + gl.arange(0, width, _spread_layout())
         factors += (
             load_factors(call, right if SHAPE.transposed else left, left if SHAPE.transposed else right, FORMAT),
@@ -111,10 +120,12 @@ def make_outboxes(descriptor: tma.tensor_descriptor, GROUP: gl.constexpr, SHAPE:
 
 
 @gluon.jit
-def _store_rows(values: gl.tensor, call: Call, row: gl.tensor, column: gl.tensor) -> None:
+def _store_rows(values: gl.tensor, call: Call, row: gl.tensor, column: gl.tensor, FILLED: gl.constexpr) -> None:
+    """Only the first `FILLED` columns belong to this tile."""
     layout: gl.constexpr = values.type.layout
     rows = gl.arange(0, values.shape[0], gl.SliceLayout(1, layout))[:, None]
-    store_tile(values, call, row + rows, column + gl.arange(0, values.shape[1], gl.SliceLayout(0, layout))[None, :])
+    columns = gl.arange(0, values.shape[1], gl.SliceLayout(0, layout))[None, :]
+    store_tile(values, call, row + rows, column + columns, columns < FILLED)
 
 
 @gluon.jit
@@ -133,7 +144,7 @@ def _post(pieces: gl.tuple, outboxes: gl.tuple, call: Call, FORMAT: gl.constexpr
             if FORMAT.split == "" or row + PIECE <= call.a.rows:
                 tma.async_copy_shared_to_global(descriptor, [call.a.origin + row, column], buffers.index(box))
             else:
-                _store_rows(buffers.index(box).load(_store_layout(PIECE, PIECE)), call, row, column)
+                _store_rows(buffers.index(box).load(_store_layout(PIECE, PIECE)), call, row, column, PIECE)
 
 
 @gluon.jit
@@ -155,17 +166,19 @@ def store_slabs(
     for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
         pieces = _pieces(totals[slab])
         for piece in gl.static_range(across):
-            scale_a, scale_b, bias = factors[slab * across + piece]
+            scale_a = factors[(piece if SHAPE.transposed else slab) % len(factors)][0]
+            _, scale_b, bias = factors[(slab if SHAPE.transposed else piece) % len(factors)]
             laid = _along(scale_a, m_axis, sums), _along(scale_b, 1 - m_axis, sums), _along(bias, 1 - m_axis, sums)
             values = apply_factors(gl.convert_layout(pieces[piece], sums, assert_trivial=True), laid, FORMAT)
             values = values.to(call.out.dtype.element_ty)
-            left, right = left_row + slab * SLAB, right_row + piece * width
+            left, right = left_row + slab * SHAPE.slab_rows, right_row + piece * width
             finished += ((values.permute(1, 0), right, left) if SHAPE.transposed else (values, left, right),)
     if SHAPE.outboxes:
         _post(finished, outboxes, call, FORMAT)
     else:
         for piece in gl.static_range(len(finished)):
             rounded, row, column = finished[piece]
+            rounded = gl.convert_layout(rounded, _store_layout(rounded.shape[0], rounded.shape[1]))
             _store_rows(
-                gl.convert_layout(rounded, _store_layout(rounded.shape[0], rounded.shape[1])), call, row, column
+                rounded, call, row, column, SHAPE.slab_rows if SHAPE.transposed else SHAPE.n - piece % across * width
             )

@@ -29,6 +29,7 @@ class Shape:
     A is on the left unless the tile is `transposed`. `resident` blocks fit one SM. Each warpgroup has
     `outboxes` buffers from which TMA stores its output in the background; with none it stores from registers.
     Warpgroups that `take_turns` use the tensor cores in a fixed order, so that they do not all leave them idle at once.
+    A tile may use only some `eighths` of its room along N, so that a row of tiles gives every SM the same share of B.
     A block with a `courier` passes each stored tile on to a device function.
     """
 
@@ -41,6 +42,12 @@ class Shape:
     outboxes: int = 0
     take_turns: bool = False
     courier: bool = False
+    eighths: int = 8
+
+    @property
+    def leapfrogs(self) -> bool:
+        """Whether a lone warpgroup has the registers to promote one step while it multiplies the next."""
+        return self.warpgroups == self.slabs == self.resident == 1 and not self.courier
 
     @property
     def height(self) -> int:
@@ -52,7 +59,16 @@ class Shape:
 
     @property
     def n(self) -> int:
-        return self.height if self.transposed else self.width
+        return (self.height if self.transposed else self.width) * self.eighths // 8
+
+    @property
+    def slab_rows(self) -> int:
+        """The rows of the left operand that a slab holds."""
+        return 8 * self.eighths if self.transposed else 64
+
+    @property
+    def right_rows(self) -> int:
+        return self.width if self.transposed else self.n
 
 
 class Buffers(NamedTuple):
@@ -72,19 +88,24 @@ class Ring(NamedTuple):
 
 
 @gluon.constexpr_function
-def _scale_words(blocks: Any, rows: int) -> int:
-    """The 32-bit words of scales that a box has in a step. A box with none still gets one."""
+def _scale_words(blocks: Any, rows: int, filled: int, left: bool) -> int:
+    """The 32-bit words of scales that a box has in a step. A box with none still gets one.
+
+    One that is not filled may lie across two blocks of 128 rows. On the right it gets a scale for every 8 rows.
+    """
+    if blocks.rows == 128 and filled < rows:
+        return rows if left else rows // 8
     return rows * (2 if blocks.k == 16 else 1) if blocks.rows == 1 and blocks.k else 1
 
 
 @gluon.jit
-def _buffers(descriptor: tma.tensor_descriptor, BOXES: gl.constexpr, BLOCKS: gl.constexpr) -> Any:
+def _buffers(descriptor: tma.tensor_descriptor, BLOCKS: gl.constexpr, LEFT: gl.constexpr, SHAPE: gl.constexpr) -> Any:
     rows: gl.constexpr = descriptor.block_shape[0]
+    boxes: gl.constexpr = SHAPE.stages * (SHAPE.warpgroups * SHAPE.slabs if LEFT else 1)
+    words: gl.constexpr = _scale_words(BLOCKS, rows, SHAPE.slab_rows if LEFT else SHAPE.right_rows, LEFT)
     return Buffers(
-        gl.allocate_shared_memory(descriptor.dtype, [BOXES, rows, descriptor.block_shape[1]], descriptor.layout),
-        gl.allocate_shared_memory(
-            gl.float32, [BOXES, _scale_words(BLOCKS, rows)], gl.SwizzledSharedLayout(1, 1, 1, [0])
-        ),
+        gl.allocate_shared_memory(descriptor.dtype, [boxes, rows, descriptor.block_shape[1]], descriptor.layout),
+        gl.allocate_shared_memory(gl.float32, [boxes, words], gl.SwizzledSharedLayout(1, 1, 1, [0])),
     )
 
 
@@ -97,8 +118,8 @@ def make_ring(
     SHAPE: gl.constexpr,
 ) -> Any:
     ring = Ring(
-        _buffers(left, SHAPE.stages * SHAPE.warpgroups * SHAPE.slabs, LEFT),
-        _buffers(right, SHAPE.stages, RIGHT),
+        _buffers(left, LEFT, True, SHAPE),
+        _buffers(right, RIGHT, False, SHAPE),
         gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout()),
         gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout()),
     )
@@ -118,8 +139,19 @@ def advance(position: gl.tuple, STAGES: gl.constexpr) -> Any:
 
 
 @gluon.jit
+def previous(position: gl.tuple, SHAPE: gl.constexpr) -> gl.tensor:
+    """The stage before. Triton would not carry a copy of it through a loop: it starts equal to its first update."""
+    return gl.where(position[0] == 0, SHAPE.stages, position[0]) - 1
+
+
+@gluon.jit
 def _copy_scales(
-    target: gl.shared_memory_descriptor, side: Side, first_row: gl.tensor, step: gl.tensor, BLOCKS: gl.constexpr
+    target: gl.shared_memory_descriptor,
+    side: Side,
+    first_row: gl.tensor,
+    step: gl.tensor,
+    ROWS: gl.constexpr,
+    BLOCKS: gl.constexpr,
 ) -> None:
     """Scales go four bytes at a time, as a bulk copy would need M, and every group's start, to be a multiple of 4."""
     words = gl.arange(0, target.shape[0], gl.BlockedLayout([1], [32], [1], [0]))
@@ -129,7 +161,7 @@ def _copy_scales(
         address = scale_address(side, first_row + words // per_row, block, BLOCKS).to(gl.pointer_type(gl.float32))
         address = gl.multiple_of(address, [4])
     else:
-        address = scale_address(side, first_row + words, step, BLOCKS)
+        address = scale_address(side, first_row + words * (ROWS // target.shape[0]), step, BLOCKS)
     async_copy.async_copy_global_to_shared(target, address)
 
 
@@ -143,22 +175,23 @@ def fill(
     first_row: gl.tensor,
     first: gl.tensor,
     last: gl.tensor,
+    ROWS: gl.constexpr,
     BLOCKS: gl.constexpr,
 ) -> Any:
-    """Load one operand of a tile from step `first` to step `last`. Return the next position."""
+    """Load one operand of a tile, `ROWS` to a box, from step `first` to step `last`. Return the next position."""
     boxes: gl.constexpr = buffers.data.shape[0] // ring.full.shape[0]
-    rows: gl.constexpr = descriptor.block_shape[0]
     for step in range(first, last):
         stage = position[0]
         full = ring.full.index(stage)
         mbarrier.wait(ring.empty.index(stage), position[1] ^ 1)
-        mbarrier.expect(full, boxes * descriptor.block_type.nbytes)
+        mbarrier.expect(full, boxes * ROWS * descriptor.block_type.nbytes // descriptor.block_shape[0])
         for box in gl.static_range(boxes):
-            place = [side.origin + first_row + box * rows, step * descriptor.block_shape[1]]
+            place = [side.origin + first_row + box * ROWS, step * descriptor.block_shape[1]]
             tma.async_copy_global_to_shared(descriptor, place, full, buffers.data.index(stage * boxes + box))
         if BLOCKS.k:
             for box in gl.static_range(boxes):
-                _copy_scales(buffers.scales.index(stage * boxes + box), side, first_row + box * rows, step, BLOCKS)
+                scales = buffers.scales.index(stage * boxes + box)
+                _copy_scales(scales, side, first_row + box * ROWS, step, descriptor.block_shape[0], BLOCKS)
             async_copy.mbarrier_arrive(full, increment_count=False)
         position = advance(position, ring.full.shape[0])
     return position

@@ -8,11 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.kernels.gemm.products import problem_of
-from tilemark.kernels.gemm import RECIPES, streaming_model
+from tilemark.kernels.gemm import RECIPES, library_model, streaming_model
 from tilemark.kernels.gemm.arguments import most_tiles
+from tilemark.kernels.gemm.baselines import cublaslt
+from tilemark.kernels.gemm.baselines.cublaslt_calls import Kernel
 from tilemark.kernels.gemm.hopper import model
-from tilemark.kernels.gemm.hopper.launch import steps_along_k
+from tilemark.kernels.gemm.hopper.launch import is_paired, steps_along_k
 from tilemark.kernels.gemm.hopper.schedule import Schedule, share_of_block, sharers_of_tile, work_of_turn
+from tilemark.kernels.gemm.posted_sums import MOST_PARTS
 from tilemark.kernels.gemm.problem import Split
 from tilemark.kernels.gemm.recipes import BF16, FP32
 from tilemark.kernels.gemm.routing import choose_route
@@ -38,7 +41,9 @@ def test_every_problem_gets_a_grid_that_fits_the_sms(problem, sm_count):
     assert 1 <= grid.sharers <= grid.blocks <= sm_count * shape.resident
     assert grid.shared_tiles <= tiles
     assert grid.sharers <= max(1, grid.shared_tiles * steps_along_k(problem))
-    assert streaming_model.choose(problem, sm_count)[2] >= 1
+    assert grid.blocks % 2 == 0 or not is_paired(problem, shape, grid)
+    assert shape.slab_rows % 8 == shape.right_rows % 8 == 0 and (shape.eighths == 8 or not shape.outboxes)
+    assert 1 <= streaming_model.choose(problem, sm_count)[2] <= MOST_PARTS
 
 
 @triton.jit
@@ -91,3 +96,32 @@ def test_auto_follows_the_recipe_the_rows_and_the_gpu(capability, name, m, route
 def test_blackwell_goes_to_cublaslt_when_it_has_the_mode(monkeypatch, refusal, route):
     monkeypatch.setattr("tilemark.kernels.gemm.baselines.cublaslt.unmet", lambda problem, device: refusal)
     assert choose_route(problem_of("nvfp4", 512), CompileOnly(capability=100)) == route
+
+
+@pytest.fixture
+def offer(monkeypatch):
+    """Make cuBLASLt suggest kernels of (M, N, parts of K, cluster)."""
+
+    def suggest(*kernels):
+        monkeypatch.setattr(cublaslt, "unmet", lambda problem, device: None)
+        monkeypatch.setattr(cublaslt, "kernels", lambda _: [Kernel(i, *kernel) for i, kernel in enumerate(kernels)])
+
+    return suggest
+
+
+@pytest.mark.parametrize(
+    ("name", "shares_card", "choice"),
+    [("tensorwise", False, 1), ("block_1x128_1x128", False, 2), ("tensorwise", True, 3)],
+)
+def test_auto_passes_over_the_library_kernels_that_lose(offer, name, shares_card, choice):
+    offer((128, 128, 2, 8), (64, 128, 1, 2), (128, 64, 1, 4), (128, 128, 1, 8))
+    assert library_model.preferred(problem_of(name, 128), shares_card).choice == choice
+
+
+@pytest.mark.parametrize(
+    ("kernel", "route"), [((256, 64, 1, 2), "cublaslt"), ((128, 128, 1, 2), "persistent"), ((0, 0, 1, 1), "persistent")]
+)
+def test_auto_takes_the_library_when_its_tile_fills_the_gpu_better(offer, kernel, route):
+    """The first tile makes exactly 132, and the second 136."""
+    offer(kernel)
+    assert choose_route(problem_of("block_1x128_1x128", 1024, 2112, 7168), CompileOnly()) == route

@@ -116,6 +116,20 @@ def test_e8m0_bytes_0_and_255(device, name, variant):
 
 
 @every_variant
+@pytest.mark.parametrize("side", ["a", "b"])
+def test_mxfp4_is_exact_for_scales_of_every_size(device, variant, side):
+    """Each run of 64 rows has one scale byte, and those near 2^6 are where the quick decoding gives up."""
+    recipe, codes = RECIPES["mxfp4"], [0, 1, 5, 6, 127, 132, 133, 134, 135, 200]
+    rows = {"a": 2, "b": 16} | {side: 64 * len(codes)}
+    held = {name: operand(recipe, name, (rows[name], 64), seed, integers=True) for seed, name in enumerate("ab")}
+    held["b" if side == "a" else "a"].scale.view(np.uint8)[:] = 130
+    places = recipe.a.offset(np.arange(rows[side])[:, None], np.arange(2), rows[side], 64)
+    held[side].scale.view(np.uint8)[places] = np.repeat(codes, 64)[:, None]
+    product = product_of(recipe, held["a"], held["b"])
+    assert_exact(product.run(device, variant, output_dtype=FP32), product.expected)
+
+
+@every_variant
 @pytest.mark.parametrize("name", MICROSCALED)
 def test_padding_of_swizzled_scales_is_never_used(device, name, variant):
     product = dense(name, 5, 16, 160, integers=True)

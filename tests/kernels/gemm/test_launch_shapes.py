@@ -1,0 +1,49 @@
+"""Every launch shape that a model could choose, whether or not it does for these sizes."""
+
+import numpy as np
+import pytest
+
+from tests.kernels.gemm.products import Memory, assert_exact, dense, only_on_gpu
+from tilemark.kernels.gemm import streaming, streaming_model
+from tilemark.kernels.gemm.hopper import candidates
+from tilemark.kernels.gemm.hopper.launch import is_paired, steps_with
+from tilemark.kernels.gemm.plan import Plan, Workspace
+from tilemark.kernels.gemm.posted_sums import MOST_PARTS
+
+
+def placed(device, product):
+    memory = Memory(device)
+    arguments, read = product.place(memory)
+    return product.problem(arguments), read, memory
+
+
+@only_on_gpu
+@pytest.mark.parametrize("m", [13, 61, 125])
+@pytest.mark.parametrize("name", ["rowwise", "block_1x128_128x128", "block_128x128_1x128", "block_1x128_1x128"])
+def test_persistent_shapes_and_grids(device, name, m):
+    """With a few SMs, a small product has narrowed tiles, shared ones and several turns. K ends inside a batch."""
+    if device.capability != 90:
+        pytest.skip("needs an sm_90 GPU")
+    product = dense(name, m, 1168, 1312, integers=True).with_bias()
+    problem, read, _memory = placed(device, product)
+    workspace = Workspace(device)
+    options = dict.fromkeys(option for sm_count in (12, 16, 44) for option in candidates.options(problem, sm_count))
+    for shape, grid in options:
+        Plan("", steps_with(problem, device, workspace, shape, grid))()
+        assert_exact(read(), product.expected)
+    assert any(grid.shared_tiles for _, grid in options)
+    assert any(shape.eighths < 8 if m <= 64 else is_paired(problem, shape, grid) for shape, grid in options)
+
+
+@only_on_gpu
+@pytest.mark.parametrize("m", [3, 13])
+@pytest.mark.parametrize("name", ["block_1x128_128x128", "mxfp4"])
+def test_streaming_shapes_and_splits_leave_their_slots_clear(device, name, m):
+    product = dense(name, m, 208, 4256, integers=True)
+    problem, read, _memory = placed(device, product)
+    workspace = Workspace(device)
+    for shape in streaming_model.shapes(problem):
+        for splits in range(1, MOST_PARTS + 1):
+            streaming.plan_with(problem, device, workspace, shape, splits)()
+            assert_exact(read(), product.expected)
+    assert not any(np.any(device.to_host(slots)) for slots in workspace.buffers["posted slots"])
