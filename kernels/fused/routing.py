@@ -13,9 +13,7 @@ def preferred(team: Team, problem: Problem) -> str:
         return "unfused"
     if team.topology.shares_cards:
         # The exchange competes with the weights for one memory, so fusing saves little more than a launch.
-        if team.size > 2 or problem.m <= 8 or size_bytes > MIB:
-            return "unfused"
-        return "fused_push" if size_bytes <= 512 * KIB else "fused_owners"
+        return "fused_owners" if team.size <= 2 and 512 * KIB < size_bytes <= MIB else "unfused"
     # A fused kernel does not split K, so it needs a tile of 64 columns for most of the SMs.
     fills = 4 * problem.n >= 3 * 64 * team.sm_count
     pushes = by_rule(team.size, size_bytes, True, False, team.has_multicast) == "low_latency"

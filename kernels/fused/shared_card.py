@@ -28,12 +28,13 @@ def estimate_us(team: Team, problem: Problem, shape: Shape, grid: Grid) -> float
 def product(team: Team, problem: Problem, workspace: Workspace) -> Plan:
     """A grid with room to spare, or else one that the GPU deals out tile by tile, as it does cuBLASLt's."""
     device = team.device
-    if problem.m >= 256 and team.size > 2 and cublaslt.unmet(problem, device) is None:
-        return library_plan(problem, device, workspace)
+    if problem.m >= (256 if team.size > 2 else 1024) and cublaslt.unmet(problem, device) is None:
+        return library_plan(problem, device, workspace, shares_card=True)
     options = [
         (shape, grid)
         for shape in candidates.shapes(problem)
         for grid in candidates.grids(shape, problem, team.sm_count)
+        if not grid.shared_tiles or grid.shared_tiles == most_tiles(problem, shape.m, shape.n)
     ]
     shape, grid = min(options, key=lambda option: estimate_us(team, problem, *option))
     if _is_crowded(team, shape, grid) or problem.m > 64:

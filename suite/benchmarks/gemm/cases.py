@@ -77,6 +77,9 @@ class Case:
         activations = stored_bytes(self.recipe, self.recipe.a, self.m, self.k)
         return activations + self.weight_bytes + self.m * self.n * BF16.itemsize
 
+    def rates(self, time_us: float) -> dict[str, float]:
+        return {"tflops": self.flops / time_us / 1e6, "gbps": self.moved_bytes / time_us / 1e3}
+
     def weight_copies(self, l2_bytes: int) -> int:
         return min(max(ceil_div(2 * l2_bytes, self.weight_bytes), 1), MOST_WEIGHT_COPIES)
 

@@ -54,7 +54,7 @@ def _peak_tflops(device: Device, recipe: str) -> float | None:
     problem = replace(operands.activations(case.m).problems[0], fast_accum=recipe == "tensorwise")
     for baseline in (cublaslt, bf16):
         if baseline.unmet(problem, device) is None:
-            return case.flops / min(trial_us(device, list(baseline.settings([problem], device)))) / 1e6
+            return case.rates(min(trial_us(device, list(baseline.settings([problem], device)))))["tflops"]
     return None
 
 

@@ -64,10 +64,9 @@ def _enter(name: str, operands: Operands, checker: Checker, eager: bool) -> Entr
 
 
 def _rates(case: Case, limits: Fields, median_us: float) -> Fields:
-    tflops, gbps = case.flops / median_us / 1e6, case.moved_bytes / median_us / 1e3
-    rates = {"tflops": tflops, "gbps": gbps, "intensity": case.flops / case.moved_bytes, **limits}
+    rates = {**case.rates(median_us), "intensity": case.flops / case.moved_bytes, **limits}
     if "peak_tflops" in limits:
-        rates["roofline_share"] = max(tflops / limits["peak_tflops"], gbps / limits["copy_gbps"])
+        rates["roofline_share"] = max(rates["tflops"] / limits["peak_tflops"], rates["gbps"] / limits["copy_gbps"])
     return rates
 
 

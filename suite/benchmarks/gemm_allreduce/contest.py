@@ -66,22 +66,16 @@ class _Layer:
             return skip
         assert not isinstance(held, Skip)
         path = vendor_path(self.job, name, held, case.m * case.n, *map(describe, self.outputs))
-        multiply, reduce = rotating(path.products), reducing(path.reduction)
         buffers = [
             self.team.world.heap.view(array.address, path.operands.size_bytes).view(BF16).reshape(case.m, case.n)
             for array in (path.operands.source, path.operands.target)
         ]
-
-        def launch(call: int) -> None:
-            multiply(call)
-            reduce(call)
-
         return Entry(
-            launch,
+            path.launch,
             self._check(name, buffers, path.products[0].complete),
             path.reduction.capturable,
             route_fields(f"{path.products[0].route}, then {path.library}", held, case),
-            {"gemm_us": multiply, "allreduce_us": reduce},
+            {"gemm_us": rotating(path.products), "allreduce_us": reducing(path.reduction)},
         )
 
     def enter(self, name: str) -> Entry | Skip:
@@ -89,8 +83,7 @@ class _Layer:
 
 
 def _rates(case: Case, limits: Fields, median_us: float) -> Fields:
-    rates = {"tflops": case.flops / median_us / 1e6, "gbps": case.moved_bytes / median_us / 1e3}
-    return {"size_bytes": case.m * case.n * BF16.itemsize, **rates, **limits}
+    return {"size_bytes": case.m * case.n * BF16.itemsize, **case.rates(median_us), **limits}
 
 
 def _hidden(row: Fields) -> Fields:

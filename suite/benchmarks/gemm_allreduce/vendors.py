@@ -11,7 +11,6 @@ from tilemark.kernels.gemm.baselines.table import BASELINES
 from tilemark.kernels.gemm.prepared import Prepared
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.suite.benchmarks.gemm.operands import Activations
-from tilemark.suite.benchmarks.gemm.rivals import rotating
 from tilemark.suite.job import Job
 
 
@@ -23,6 +22,10 @@ class VendorPath:
     library: str
     reduction: Reduction
     operands: Request
+
+    def launch(self, call: int) -> None:
+        self.products[call % len(self.products)]()
+        self.reduction.launch(None)
 
 
 def reducing(reduction: Reduction) -> Callable[[int], None]:
@@ -59,5 +62,6 @@ def vendor_path(job: Job, name: str, held: Activations, count: int, source: Arra
     problems = [replace(x, out=x.out._replace(address=operands.source.address)) for x in held.problems]
     offered = list(BASELINES[name].settings(problems, job.device))
     del offered[min(team.comm.allgather(len(offered))) :]
-    chosen = _fastest(job, [(rotating(plans), True) for plans in offered], len(problems))
-    return VendorPath(offered[chosen], library, reduction, operands)
+    paths = [VendorPath(plans, library, reduction, operands) for plans in offered]
+    # An allreduce makes the ranks start their products together, which suits some kernels better than others.
+    return paths[_fastest(job, [(path.launch, reduction.capturable) for path in paths], len(problems))]
