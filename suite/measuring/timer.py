@@ -4,6 +4,7 @@ Every sample is the slowest rank's, so all ranks hold the same numbers and take 
 """
 
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -149,10 +150,13 @@ class Timer:
         return len(samples) >= _MOST_SAMPLES or is_stable(samples) or (spent and len(samples) >= _FEWEST_SAMPLES)
 
     def measure(self, rivals: Sequence[Rival], cycle: int = 1) -> list[Timing]:
-        """Rivals take turns, so that drift in the clocks hits them alike."""
-        timings = [self._calibrate(rival, cycle) for rival in rivals]
+        """Rivals take turns, so that drift in the clocks hits them alike.
+
+        At the power cap a rival's clock depends on the one before it, so the order changes, alike on every rank.
+        """
+        timings, order = [self._calibrate(rival, cycle) for rival in rivals], random.Random(0)
         while waiting := [index for index, timing in enumerate(timings) if not self._is_done(timing)]:
-            for index in waiting:
+            for index in order.sample(waiting, len(waiting)):
                 timing = timings[index]
                 short = timing.sample_us < _LONG_US
                 timing.samples_us += self._sample(timing, _SAMPLES_A_TURN if short else 1, lead_in=short)

@@ -43,7 +43,13 @@ def test_steady_rivals_take_turns_and_stop_early(measure):
     timings, order = measure([lambda: 5, lambda: 20], cycle=7)
     assert [timing.median_us for timing in timings] == pytest.approx([10, 40])
     assert [(len(timing.samples_us), timing.calls % 7) for timing in timings] == [(15, 0), (15, 0)]
-    assert np.count_nonzero(np.diff(order)) > 5
+    assert np.count_nonzero(np.diff(order)) > 3
+
+
+def test_no_rival_always_follows_the_same_one(measure):
+    noise = np.random.default_rng(0)
+    _, order = measure([lambda: noise.uniform(100, 400)] * 3, calls_per_sample=1, budget_ms=40)
+    assert {(a, b) for a, b in itertools.pairwise(order) if a != b} == set(itertools.permutations(range(3), 2))
 
 
 def test_a_noisy_rival_runs_until_its_budget_ends(measure):
