@@ -15,9 +15,9 @@ from tilemark.suite.benchmarks.reduction_axes import op_names, type_names
 from tilemark.suite.benchmarks.table import BENCHMARKS
 from tilemark.suite.errors import UsageError, known
 from tilemark.suite.measuring.settings import Settings
+from tilemark.suite.sizes import MOST_CASES
 
 BUILT_IN = ("quick", "full")
-MOST_CASES = 20_000
 _MOST_BYTES = 2**20
 _TYPE_WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "a string"}
 

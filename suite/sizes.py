@@ -6,6 +6,8 @@ from fractions import Fraction
 from tilemark.suite.errors import UsageError
 
 MOST_SIZES = 10_000
+# In a plan, however its axes multiply out.
+MOST_CASES = 20_000
 _LARGEST = 2**42
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20}) ?(?:([kmgt])i?)?b?", re.IGNORECASE | re.ASCII)
 

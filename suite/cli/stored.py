@@ -146,7 +146,7 @@ def export(
         with _output(out) as file:
             file.write(text)
     elif variant or memory:
-        raise UsageError("--variant and --memory go with --format nccl-tests; CSV holds every case")
+        raise UsageError("--variant and --memory go with --format nccl-tests; the other formats take every case")
     elif form is ExportFormat.WINNERS:
         from tilemark.suite.report.study import read_runs, sort_into_groups
         from tilemark.suite.report.winners_file import winners_json

@@ -16,8 +16,8 @@ from tilemark.suite.benchmarks.gemm.data import DISTRIBUTIONS, SKEWS
 from tilemark.suite.benchmarks.gemm.models import Layer, Model, layers, load_model
 from tilemark.suite.errors import UsageError, known
 from tilemark.suite.measuring.problem import Fields
+from tilemark.suite.sizes import MOST_CASES
 
-MOST_CASES = 20_000
 LARGEST_SIZE = 2**24
 _DEFAULT_SHAPES = {True: ("16x4096x4096", "128x4096x4096", "4096x4096x4096"), False: ("16x128x256",)}
 _DEFAULT_TOKENS = (1, 16, 128, 4096)
