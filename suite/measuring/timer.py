@@ -26,6 +26,8 @@ _MOST_CALLS = 256
 # A sample this long needs no lead-in to line the ranks up, and is taken one at a time.
 _LONG_US = 5_000
 _SAMPLES_A_TURN = 5
+# A GPU at its power cap changes its clock within milliseconds, so even a small budget is spread over this many turns.
+_FEWEST_TURNS = 4
 _FEWEST_SAMPLES, _ENOUGH_SAMPLES, _MOST_SAMPLES = 3, 15, 200
 _STABLE = 0.01
 
@@ -149,17 +151,24 @@ class Timer:
         spent = sum(samples) * timing.calls >= 1e3 * self.settings.budget_ms
         return len(samples) >= _MOST_SAMPLES or is_stable(samples) or (spent and len(samples) >= _FEWEST_SAMPLES)
 
+    def _take_turn(self, timing: Timing) -> None:
+        short = timing.sample_us < _LONG_US
+        sample_us = timing.samples_us[-1] * timing.calls if timing.samples_us else timing.sample_us
+        count = min(_SAMPLES_A_TURN if short else 1, int(1e3 * self.settings.budget_ms / _FEWEST_TURNS / sample_us))
+        timing.samples_us += self._sample(timing, max(1, count), lead_in=short)
+
     def measure(self, rivals: Sequence[Rival], cycle: int = 1) -> list[Timing]:
         """Rivals take turns, so that drift in the clocks hits them alike.
 
         At the power cap a rival's clock depends on the one before it, so the order changes, alike on every rank.
         """
-        timings, order = [self._calibrate(rival, cycle) for rival in rivals], random.Random(0)
+        timings = [self._calibrate(rival, cycle) for rival in rivals]
+        # With a fixed seed, the same rival would go first in every case.
+        order = random.Random(sum(timing.sample_us for timing in timings))
         while waiting := [index for index, timing in enumerate(timings) if not self._is_done(timing)]:
             for index in order.sample(waiting, len(waiting)):
                 timing = timings[index]
-                short = timing.sample_us < _LONG_US
-                timing.samples_us += self._sample(timing, _SAMPLES_A_TURN if short else 1, lead_in=short)
+                self._take_turn(timing)
                 # Calibration times a long call only once, and a rank may have been held up in it.
                 timed_once = timing.sample_us >= _LONG_US * timing.calls
                 if timed_once and timing.samples_us[-1] * timing.calls < _SAMPLE_US:

@@ -46,6 +46,20 @@ def test_steady_rivals_take_turns_and_stop_early(measure):
     assert np.count_nonzero(np.diff(order)) > 3
 
 
+def test_a_clock_that_drops_within_a_small_budget_hits_equal_rivals_alike(measure):
+    ratios = []
+    for drop_us in range(12_000, 44_000, 500):
+        spent = itertools.accumulate(itertools.repeat(500))
+
+        def cost(spent=spent, drop_us=drop_us):
+            return 500 + drop_us / 1e6 if next(spent) < drop_us else 600
+
+        (first, second), _ = measure([cost, cost], calls_per_sample=1, budget_ms=10)
+        ratios.append(np.mean(first.samples_us) / np.mean(second.samples_us))
+    assert abs(np.mean(np.log(ratios))) < 0.005
+    assert np.max(np.abs(np.log(ratios))) < 0.06
+
+
 def test_no_rival_always_follows_the_same_one(measure):
     noise = np.random.default_rng(0)
     _, order = measure([lambda: noise.uniform(100, 400)] * 3, calls_per_sample=1, budget_ms=40)
