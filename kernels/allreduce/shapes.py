@@ -41,9 +41,9 @@ def gated(ranks: int, sm_count: int, size_bytes: int) -> Shape:
 
 
 def relayed(ranks: int, sm_count: int, size_bytes: int) -> Shape:
-    """As large a span as leaves the relay in L2, since each one costs a barrier. Two ranks may need only one each."""
+    """As large a span as leaves the relay in L2, since each one costs a barrier."""
     if ranks <= 2:
-        return Shape(4, 4 if size_bytes <= 4 * _MIB else 2, 4)
+        return Shape(4, 4, 4)
     return Shape(8, 2 if ranks <= 4 else 1, 2)
 
 
