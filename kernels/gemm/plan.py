@@ -1,8 +1,6 @@
 """What setting a variant up returns, and the scratch memory that plans share."""
 
-import ctypes
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +10,9 @@ from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.runtime.arrays import Array, describe, row_major_strides
 from tilemark.kernels.runtime.device import Device
+from tilemark.kernels.runtime.driver import outside_any_capture
 
 Launcher = Callable[[int | None], None]
-_RELAXED_CAPTURE = 2
 
 
 @dataclass(frozen=True)
@@ -57,18 +55,6 @@ def kernel_step(
     return Step(launch, lambda moved: launch.with_arguments(**addresses(moved)))
 
 
-@contextmanager
-def _outside_any_capture() -> Iterator[None]:
-    """Let this thread allocate while a graph is being captured, which torch's capture mode would forbid."""
-    exchange = ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode
-    mode = ctypes.c_int(_RELAXED_CAPTURE)
-    exchange(ctypes.byref(mode))
-    try:
-        yield
-    finally:
-        exchange(ctypes.byref(mode))
-
-
 @dataclass(eq=False)
 class Workspace:
     """Scratch memory for plans that run one after another.
@@ -102,7 +88,7 @@ class Workspace:
         if xp is np:
             return allocate(size_bytes, np.uint8)
         # A stream of its own gets memory that no pending work still uses, and clears it ahead of any stream's use.
-        with _outside_any_capture(), xp.cuda.Stream(non_blocking=True) as stream:
+        with outside_any_capture(), xp.cuda.Stream(non_blocking=True) as stream:
             buffer = allocate(size_bytes, np.uint8)
             stream.synchronize()
         return buffer

@@ -13,6 +13,7 @@ import numpy as np
 from tilemark.kernels.errors import CudaError
 from tilemark.kernels.runtime.bridge.compiler import Binary
 from tilemark.kernels.runtime.bridge.parameters import Parameter, parameters, utilities
+from tilemark.kernels.runtime.driver import driver
 
 # From cuda.h: a `CUlaunchConfig` before and after its stream, and a `CUlaunchAttribute`.
 _GEOMETRY, _ATTRIBUTES, _ATTRIBUTE = struct.Struct("7I4x"), struct.Struct("PI4x"), struct.Struct("I4x3I52x")
@@ -31,11 +32,6 @@ class Context(Hashable, Protocol):
 
     def attach_thread(self) -> None:
         """Give a thread that has not used CUDA yet this GPU's context."""
-
-
-@cache
-def _driver() -> Any:
-    return ctypes.CDLL("libcuda.so.1")
 
 
 def _address(data: bytes) -> int:
@@ -82,7 +78,7 @@ class GpuLaunch:
         self._loaded, self._geometry, self._attributes, self._packed = loaded, geometry, attributes, packed
         self._values = b"".join((*packed.values(), _NO_SCRATCH))
         self._pointers = (loaded.offsets + _address(self._values)).tobytes()
-        self._launch = _driver().cuLaunchKernelEx
+        self._launch = driver().cuLaunchKernelEx
 
     def __call__(self, stream: int | None = None, /) -> None:
         loaded = self._loaded
@@ -94,7 +90,7 @@ class GpuLaunch:
             status = self._launch(configuration, loaded.function, self._pointers, None)
         if status:
             text = ctypes.c_char_p()
-            _driver().cuGetErrorString(status, ctypes.byref(text))
+            driver().cuGetErrorString(status, ctypes.byref(text))
             raise CudaError(f"launching {loaded.name}: {(text.value or b'').decode()} (CUDA error {status})")
 
     def with_arguments(self, **arguments: Any) -> "GpuLaunch":
