@@ -7,7 +7,7 @@ from tilemark.kernels.fused.exchanges import Cargo
 from tilemark.kernels.gemm.arguments import Call
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.tiled import compute_tile
-from tilemark.kernels.gemm.tiles import count_tiles, find_tile
+from tilemark.kernels.gemm.tiles import block_lanes, find_tile, map_tiles
 from tilemark.kernels.runtime.overlap import follow_previous_kernel
 
 _REGISTERS = tl.constexpr(128)
@@ -18,9 +18,8 @@ def tiled_gemm_allreduce(
     call: Call, sums: PartialSums, cargo: Cargo, DELIVER: tl.constexpr, FORMAT: tl.constexpr, TILE: tl.constexpr
 ) -> None:
     follow_previous_kernel()
-    lanes, blocks = tl.arange(0, FORMAT.group_lanes)[None, :], tl.num_programs(0)
-    tiles = count_tiles(call, lanes, FORMAT, TILE.m, TILE.n)
-    for index in range(tl.program_id(0), tiles, blocks):
-        compute_tile(index, 0, 1, call, sums, FORMAT, TILE)
-        _, row, column = find_tile(index, call, lanes, FORMAT, TILE.m, TILE.n)
-        DELIVER(cargo, call, row, column, index // blocks, index + blocks >= tiles, TILE, _REGISTERS)
+    tile_map, blocks = map_tiles(call, block_lanes(FORMAT), FORMAT, TILE.m, TILE.n), tl.num_programs(0)
+    for index in range(tl.program_id(0), tile_map.total, blocks):
+        compute_tile(index, 0, 1, call, tile_map, sums, FORMAT, TILE)
+        _, row, column = find_tile(index, call, tile_map, FORMAT, TILE.m, TILE.n)
+        DELIVER(cargo, call, row, column, index // blocks, index + blocks >= tile_map.total, TILE, _REGISTERS)

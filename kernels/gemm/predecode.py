@@ -21,7 +21,7 @@ from tilemark.kernels.gemm.plan import Plan, Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand
 from tilemark.kernels.gemm.recipes import BF16, E4M3, FP32, RECIPES, round_up
 from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, decode_scale, output_scale, scale_address
-from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, from_stack, row_starts
+from tilemark.kernels.gemm.tiles import ALL_COLUMNS, block_lanes, find_tile, from_stack, map_tiles, row_starts
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.bridge import capability
 from tilemark.kernels.runtime.device import Device
@@ -157,14 +157,16 @@ def _decode_rows(
 @triton.jit(do_not_specialize=["call", "a_blocks", "b_first"])
 def decode_operands(call: Call, decoded: Decoded, a_blocks: tl.int32, b_first: tl.int32, FORMAT: tl.constexpr) -> None:
     follow_previous_kernel()
-    index, lanes = tl.program_id(0), tl.arange(0, FORMAT.group_lanes)[None, :]
+    index = tl.program_id(0)
     if index >= a_blocks:
         bands = tl.cdiv(call.b.rows, ROWS)
         side = from_stack(call.b, (index - a_blocks) // bands)
         _decode_rows(side, (index - a_blocks) % bands * ROWS, call.k_units, decoded, b_first, FORMAT)
-    elif index < count_tiles(call, lanes, FORMAT, ROWS, ALL_COLUMNS):
-        product, row, _ = find_tile(index, call, lanes, FORMAT, ROWS, ALL_COLUMNS)
-        _decode_rows(product.a, row, product.k_units, decoded, 0, FORMAT)
+    else:
+        tile_map = map_tiles(call, block_lanes(FORMAT), FORMAT, ROWS, ALL_COLUMNS)
+        if index < tile_map.total:
+            product, row, _ = find_tile(index, call, tile_map, FORMAT, ROWS, ALL_COLUMNS)
+            _decode_rows(product.a, row, product.k_units, decoded, 0, FORMAT)
 
 
 @triton.jit
@@ -179,19 +181,19 @@ def repair_tiles(
 ) -> None:
     """Recompute, through bf16, the tiles that used an inexact row. The first loop finds out if there is any."""
     follow_previous_kernel()
-    lanes = tl.arange(0, FORMAT.group_lanes)[None, :]
     # Sixteen marks to a load. The few between A's rows and B's are stale, which at worst costs the second loop.
     count = (b_first + call.groups * call.b.rows) // 16 * 16
     found = 0
     for first in range(0, count, 16384):
         found |= _any_inexact(marks, first, count, 16384)
     if found != 0:
-        for index in range(tl.program_id(0), count_tiles(call, lanes, FORMAT, TILE.m, TILE.n), tl.num_programs(0)):
-            product, row, column = find_tile(index, call, lanes, FORMAT, TILE.m, TILE.n)
+        tile_map = map_tiles(call, block_lanes(FORMAT), FORMAT, TILE.m, TILE.n)
+        for index in range(tl.program_id(0), tile_map.total, tl.num_programs(0)):
+            product, row, column = find_tile(index, call, tile_map, FORMAT, TILE.m, TILE.n)
             inexact = _any_inexact(marks + product.a.origin, row, product.a.rows, TILE.m)
             inexact |= _any_inexact(marks + b_first + product.b.origin, column, product.b.rows, TILE.n)
             if inexact != 0:
-                tiled.compute_tile(index, 0, 1, call, sums, FORMAT, TILE)
+                tiled.compute_tile(index, 0, 1, call, tile_map, sums, FORMAT, TILE)
 
 
 def unmet(problem: AnyProblem, device: Device) -> str | None:

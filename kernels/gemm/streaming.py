@@ -21,7 +21,7 @@ from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.gemm.recipes import FP32, ceil_div
 from tilemark.kernels.gemm.scales import scale_address
 from tilemark.kernels.gemm.streaming_model import Shape, choose
-from tilemark.kernels.gemm.tiles import count_tiles, find_tile, warp_lanes
+from tilemark.kernels.gemm.tiles import find_tile, map_tiles, warp_lanes
 from tilemark.kernels.gemm.unpack import indices, load_words, shortfall, unpack_words
 from tilemark.kernels.runtime.device import Device
 from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
@@ -120,12 +120,12 @@ def streaming_gemm(
     call: Call, slots: gl.tensor, splits: gl.tensor, head_start: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
 ) -> None:
     index, split = gl.program_id(0) // splits, gl.program_id(0) % splits
-    lanes = warp_lanes(FORMAT)
     if FORMAT.split != "":
         follow_previous_kernel()
-        if index >= count_tiles(call, lanes, FORMAT, SHAPE.m, SHAPE.n):
-            return
-    product, row, column = find_tile(index, call, lanes, FORMAT, SHAPE.m, SHAPE.n)
+    tile_map = map_tiles(call, warp_lanes(FORMAT), FORMAT, SHAPE.m, SHAPE.n)
+    if FORMAT.split != "" and index >= tile_map.total:
+        return
+    product, row, column = find_tile(index, call, tile_map, FORMAT, SHAPE.m, SHAPE.n)
     steps = gl.cdiv(product.k_units // FORMAT.values_per_byte, SHAPE.step_bytes // 16)
     first_step, last_step = split * steps // splits, (split + 1) * steps // splits
     layout: gl.constexpr = gl.SliceLayout(0, _output_layout(SHAPE))

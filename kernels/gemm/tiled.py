@@ -14,7 +14,7 @@ from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, typical_sizes
 from tilemark.kernels.gemm.recipes import ceil_div
 from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, scale_address
-from tilemark.kernels.gemm.tiles import count_tiles, find_tile
+from tilemark.kernels.gemm.tiles import TileMap, block_lanes, find_tile, map_tiles
 from tilemark.kernels.runtime.device import Device
 from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
 
@@ -90,12 +90,13 @@ def compute_tile(
     split: tl.tensor,
     splits: tl.tensor,
     call: Call,
+    tile_map: TileMap,
     sums: PartialSums,
     FORMAT: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     """Do one of a tile's `splits` parts of K, and store the tile if that completes it."""
-    product, row, column = find_tile(index, call, tl.arange(0, FORMAT.group_lanes)[None, :], FORMAT, TILE.m, TILE.n)
+    product, row, column = find_tile(index, call, tile_map, FORMAT, TILE.m, TILE.n)
     rows, columns = tl.arange(0, TILE.m)[:, None], tl.arange(0, TILE.n)[None, :]
     factors = load_factors(product, row + rows, column + columns, FORMAT)
     blocks = tl.cdiv(product.k_units, BLOCK_K // 16)
@@ -108,9 +109,9 @@ def compute_tile(
 @triton.jit(do_not_specialize=["call", "splits"])
 def tiled_gemm(call: Call, sums: PartialSums, splits: tl.tensor, FORMAT: tl.constexpr, TILE: tl.constexpr) -> None:
     follow_previous_kernel()
-    index = tl.program_id(0) // splits
-    if index < count_tiles(call, tl.arange(0, FORMAT.group_lanes)[None, :], FORMAT, TILE.m, TILE.n):
-        compute_tile(index, tl.program_id(0) % splits, splits, call, sums, FORMAT, TILE)
+    index, tile_map = tl.program_id(0) // splits, map_tiles(call, block_lanes(FORMAT), FORMAT, TILE.m, TILE.n)
+    if index < tile_map.total:
+        compute_tile(index, tl.program_id(0) % splits, splits, call, tile_map, sums, FORMAT, TILE)
 
 
 def unmet(problem: AnyProblem, device: Device) -> str | None:

@@ -1,9 +1,9 @@
 """Device functions that turn a tile's index into its place in a dense or grouped product.
 
-They name no layout, so Triton and Gluon kernels share them. `lanes` is `arange(0, FORMAT.group_lanes)` as one row.
+They name no layout, so Triton and Gluon kernels share them. `lanes` comes from `block_lanes` or `warp_lanes`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -16,6 +16,21 @@ from tilemark.kernels.gemm.arguments import Call, Side
 BAND_ROWS = tl.constexpr(2048)
 # A tile this wide is a band of A's rows, for kernels that walk A alone.
 ALL_COLUMNS = tl.constexpr(2**30)
+
+
+class TileMap(NamedTuple):
+    """A product's `total` of tiles.
+
+    Where `offs` cuts M or N, each lane holds a group's start and size along that axis, its number of tiles, and the
+    number up to its end. Otherwise those fields mean nothing.
+    """
+
+    total: Any
+    lanes: Any
+    starts: Any
+    sizes: Any
+    tiles: Any
+    ends: Any
 
 
 @triton.jit
@@ -31,11 +46,17 @@ def _total(row: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _tile_origin(index: tl.tensor, m: tl.tensor, n: tl.tensor, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> Any:
-    band_tiles = BAND_ROWS // BLOCK_M * tl.cdiv(n, BLOCK_N)
-    first = index // band_tiles * (BAND_ROWS // BLOCK_M)
-    height = tl.minimum(tl.cdiv(m, BLOCK_M) - first, BAND_ROWS // BLOCK_M)
-    inside = index % band_tiles
-    return (first + inside % height) * BLOCK_M, inside // height * BLOCK_N
+    if m <= 2 * BLOCK_M:
+        # Divisions take as long as a short tile's steps, and one or two rows of tiles need none.
+        two = tl.where(m > BLOCK_M, 1, 0)
+        down, across = index & two, index >> two
+    else:
+        band_tiles = tl.cast(BAND_ROWS // BLOCK_M * tl.cdiv(n, BLOCK_N), tl.uint32)
+        first = (tl.cast(index, tl.uint32) // band_tiles).to(tl.int32) * (BAND_ROWS // BLOCK_M)
+        height = tl.minimum(tl.cdiv(m, BLOCK_M) - first, BAND_ROWS // BLOCK_M).to(tl.uint32)
+        inside = tl.cast(index, tl.uint32) % band_tiles
+        down, across = first + (inside % height).to(tl.int32), (inside // height).to(tl.int32)
+    return down * BLOCK_M, across * BLOCK_N
 
 
 @triton.jit
@@ -85,38 +106,38 @@ def _from_rows(
 
 
 @triton.jit
-def _ragged_tiles(
-    call: Call, lanes: tl.tensor, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
-) -> Any:
-    """Each group's start, size and number of tiles, where `offs` cuts M or N."""
-    if FORMAT.split == "m":
-        starts, sizes = _group_bounds(call, lanes, call.a.rows, 1)
-        tiles = tl.cdiv(sizes, BLOCK_M) * tl.cdiv(call.b.rows, BLOCK_N)
-    else:
-        starts, sizes = _group_bounds(call, lanes, call.b.rows, 8)
-        tiles = tl.cdiv(call.a.rows, BLOCK_M) * tl.cdiv(sizes, BLOCK_N)
-    return starts, sizes, tiles
+def _ragged_bounds(call: Call, lanes: tl.tensor, FORMAT: tl.constexpr) -> Any:
+    along_m: tl.constexpr = FORMAT.split == "m"
+    return _group_bounds(call, lanes, call.a.rows if along_m else call.b.rows, 1 if along_m else 8)
 
 
 @triton.jit
-def count_tiles(
-    call: Call, lanes: tl.tensor, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
-) -> Any:
+def map_tiles(call: Call, lanes: tl.tensor, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> Any:
+    down, across = tl.cdiv(call.a.rows, BLOCK_M), tl.cdiv(call.b.rows, BLOCK_N)
     if FORMAT.split == "m" or FORMAT.split == "n":
-        count = _total(_ragged_tiles(call, lanes, FORMAT, BLOCK_M, BLOCK_N)[2])
+        starts, sizes = _ragged_bounds(call, lanes, FORMAT)
+        tiles = tl.cdiv(sizes, BLOCK_M) * across if FORMAT.split == "m" else down * tl.cdiv(sizes, BLOCK_N)
+        result = TileMap(_total(tiles), lanes, starts, sizes, tiles, tl.cumsum(tiles, 1))
     else:
-        count = call.groups * tl.cdiv(call.a.rows, BLOCK_M) * tl.cdiv(call.b.rows, BLOCK_N)
-    return count
+        result = TileMap(call.groups * down * across, lanes, lanes, lanes, lanes, lanes)
+    return result
+
+
+@triton.jit
+def is_outdated(tile_map: TileMap, call: Call, FORMAT: tl.constexpr) -> Any:
+    """Whether `offs`, which cuts M or N, has changed since the map was made."""
+    starts, sizes = _ragged_bounds(call, tile_map.lanes, FORMAT)
+    return _total(((starts != tile_map.starts) | (sizes != tile_map.sizes)).to(tl.int32)) != 0
 
 
 @triton.jit
 def _find_group(
-    index: tl.tensor, call: Call, lanes: tl.tensor, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
+    index: tl.tensor, call: Call, tile_map: TileMap, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
 ) -> Any:
     """The product of the group that holds a tile, and the tile's index in it."""
     if FORMAT.split == "m" or FORMAT.split == "n":
-        starts, sizes, tiles = _ragged_tiles(call, lanes, FORMAT, BLOCK_M, BLOCK_N)
-        before = tl.cumsum(tiles, 1) <= index
+        _, lanes, starts, sizes, tiles, ends = tile_map
+        before = ends <= index
         group = _total(before.to(tl.int32))
         index -= _total(tl.where(before, tiles, 0))
         start = _total(tl.where(lanes == group, starts, 0))
@@ -148,13 +169,13 @@ def _find_group(
 
 @triton.jit
 def find_tile(
-    index: tl.tensor, call: Call, lanes: tl.tensor, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
+    index: tl.tensor, call: Call, tile_map: TileMap, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
 ) -> Any:
     """Return the dense product that a tile belongs to, and the tile's first row and column in it."""
     if FORMAT.split == "":
         product = call
     else:
-        product, index = _find_group(index, call, lanes, FORMAT, BLOCK_M, BLOCK_N)
+        product, index = _find_group(index, call, tile_map, FORMAT, BLOCK_M, BLOCK_N)
     row, column = _tile_origin(index, product.a.rows, product.b.rows, BLOCK_M, BLOCK_N)
     return product, row, column
 
@@ -165,8 +186,14 @@ def row_starts(side: Side, rows: tl.tensor) -> Any:
     return side.data + lines(side.data, tl.minimum(rows, side.rows - 1), side.pitch)
 
 
+@triton.jit
+def block_lanes(FORMAT: tl.constexpr) -> Any:
+    """One row with a number for each group, for a Triton kernel."""
+    return tl.arange(0, FORMAT.group_lanes)[None, :]
+
+
 @gluon.jit
 def warp_lanes(FORMAT: gl.constexpr) -> Any:
-    """`lanes` for a Gluon kernel. Every warp holds all the groups, so that finding a tile needs no barrier."""
+    """The same for Gluon. Every warp holds all the groups, so that finding a tile needs no barrier."""
     layout: gl.constexpr = gl.BlockedLayout([1, FORMAT.group_lanes // 32], [1, 32], [gl.num_warps(), 1], [1, 0])
     return gl.arange(0, FORMAT.group_lanes, gl.SliceLayout(0, layout))[None, :]

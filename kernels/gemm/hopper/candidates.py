@@ -13,14 +13,17 @@ from tilemark.kernels.gemm.recipes import ScalingType, ceil_div, round_up
 # Of an SM's shared memory, the driver keeps 1 KiB for each resident block.
 _SHARED_BYTES = 228 * 1024
 _MOST_STAGES = 12
-_MOST_SPLITS = 16
+# A stage's barriers, and the scales of boxes that have only one.
+_STAGE_EXTRA_BYTES = 40
+_MOST_PARTS = 16
+# Beyond this the schedule's arithmetic is not exact.
+_MOST_CUT_STEPS = 2**30 // _MOST_PARTS**2
 
 # Warpgroups, slabs, width, resident blocks and outboxes. Each leaves its threads the registers that they need.
 _PROMOTING = (
     (1, 1, 8, 2, 0),
     (1, 1, 16, 2, 0),
     (2, 1, 16, 2, 0),
-    (2, 2, 16, 2, 0),
     (1, 1, 32, 2, 0),
     (2, 1, 32, 2, 0),
     (1, 1, 64, 2, 0),
@@ -61,7 +64,10 @@ def stage_bytes(shape: Shape, problem: AnyProblem) -> int:
     recipe = problem.recipe
     if recipe.a.swizzled:
         return shape.height * (128 // recipe.values_per_byte + 128 // recipe.a.type.k) + shape.width * 256
-    return (shape.height + shape.width) * (132 if recipe.a.block_k else 128)
+    left, right = scales_by_row(shape, problem)
+    # A scale for 128 rows is spread over those of a box that is not filled.
+    narrowed = shape.eighths < 8 and recipe.a.block_k != 0
+    return shape.height * (128 + 4 * (left or narrowed)) + shape.width * (128 + 4 * (right or narrowed))
 
 
 def _fitted(shape: Shape, problem: AnyProblem) -> Shape:
@@ -75,7 +81,8 @@ def _fitted(shape: Shape, problem: AnyProblem) -> Shape:
 
     def stages_beside(outboxes: int) -> int:
         pieces = shape.warpgroups * (max(1, outboxes) * 64 * min(64, shape.width) * out_bytes + 512)
-        return min(_MOST_STAGES, (_SHARED_BYTES // shape.resident - 1024 - pieces - 320) // stage_bytes(shape, problem))
+        room = _SHARED_BYTES // shape.resident - 1024 - pieces - 128
+        return min(_MOST_STAGES, room // (stage_bytes(shape, problem) + _STAGE_EXTRA_BYTES))
 
     # A stage is worth more than a warpgroup's third and fourth outbox.
     outboxes = max(outboxes, min(outboxes, 2), key=stages_beside)
@@ -87,9 +94,9 @@ def _fitted(shape: Shape, problem: AnyProblem) -> Shape:
 
 def _suits(shape: Shape, problem: AnyProblem) -> bool:
     m, n, _ = typical_sizes(problem)
-    if shape.slabs == 2 and shape.width == 16 and shape.warpgroups == 2:
-        # Finding a tile's group costs as much as a few steps, which only a very wide tile makes up for.
-        return isinstance(problem, GroupedProblem) and shape.transposed and m <= 16
+    if isinstance(problem, GroupedProblem) and (shape.width, shape.resident) == (128, 2):
+        # It gains little with equal groups, and loses up to a fifth with unequal ones.
+        return False
     if shape.courier:
         # Every thread of a warpgroup needs 16 bytes of the tile to itself.
         m = max(m, 16)
@@ -132,21 +139,29 @@ def _narrowed(shape: Shape, problem: AnyProblem, sm_count: int) -> Iterator[Shap
         yield from islice((x for x in forms if most_tiles(problem, x.m, x.n) <= round_up(tiles, sm_count)), 1)
 
 
+def _cuts(room: int, steps: int) -> list[int]:
+    """Numbers of parts worth trying, where there are blocks for `room` of them."""
+    most = min(room, steps // 2, _MOST_PARTS) if steps < _MOST_CUT_STEPS else 1
+    return sorted({most, most // 2, min(most, 2)} - {0, 1})
+
+
 def grids(shape: Shape, problem: AnyProblem, sm_count: int) -> Iterator[Grid]:
     tiles, steps = most_tiles(problem, shape.m, shape.n), steps_along_k(problem)
     for blocks in range(sm_count, sm_count * shape.resident + 1, sm_count):
-        yield Grid(fewest_blocks(tiles, blocks) if isinstance(problem, Problem) else min(blocks, tiles))
-        rest = tiles % blocks
-        # The schedule counts in 32 bits.
-        if isinstance(problem, GroupedProblem) or rest == 0 or blocks * blocks * steps >= 2**31:
+        if isinstance(problem, GroupedProblem):
+            yield Grid(min(blocks, tiles))
+            # How many tiles are left over is not known here, so these bounds allow only parts of several steps.
+            yield from (Grid(blocks, parts) for parts in _cuts(steps // 8, steps)[-1:])
             continue
-        most = min(blocks // rest, steps // 2, _MOST_SPLITS)
-        for splits in sorted({most, most // 2, min(most, 2)} - {0, 1}):
-            yield Grid(blocks if tiles > blocks else rest * splits, rest, rest * splits)
+        same_weights, fewest = ceil_div(problem.m, shape.m) % 2 == 0, fewest_blocks(tiles, blocks)
+        yield Grid(fewest, clustered=same_weights and fewest % 2 == 0)
+        for parts in _cuts(blocks // (tiles % blocks or blocks), steps):
+            has_round = tiles > blocks
+            yield Grid(blocks if has_round else tiles * parts, parts, same_weights and has_round and blocks % 2 == 0)
 
 
 def options(problem: AnyProblem, sm_count: int) -> Iterator[tuple[Shape, Grid]]:
     for shape in shapes(problem):
         yield from ((shape, grid) for grid in grids(shape, problem, sm_count))
         for narrow in _narrowed(shape, problem, sm_count):
-            yield from ((narrow, grid) for grid in grids(narrow, problem, sm_count) if not grid.shared_tiles)
+            yield from ((narrow, grid) for grid in grids(narrow, problem, sm_count) if grid.parts == 1)

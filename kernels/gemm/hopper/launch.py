@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from tilemark.kernels.gemm.arguments import PITCH_BYTES, Call, Side, call_of, format_of
+from tilemark.kernels.gemm.arguments import PITCH_BYTES, Call, Side, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.head_start import has_head_start
 from tilemark.kernels.gemm.hopper.kernel import persistent_gemm
 from tilemark.kernels.gemm.hopper.output import PIECE
 from tilemark.kernels.gemm.hopper.pipeline import SLAB, Shape
 from tilemark.kernels.gemm.hopper.registers import registers_at_launch
 from tilemark.kernels.gemm.hopper.right_operand import unpack_right
-from tilemark.kernels.gemm.hopper.schedule import Schedule
+from tilemark.kernels.gemm.hopper.schedule import Schedule, deal
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, Problem
 from tilemark.kernels.gemm.recipes import ceil_div
@@ -27,11 +27,15 @@ _HEAD_START_BYTES = 2**22
 
 
 class Grid(NamedTuple):
-    """The blocks to launch, and how they share the last tiles."""
+    """The blocks to launch, and the most `parts` into which they cut the last tiles: see `Schedule`.
+
+    Blocks that are `clustered` start in twos, on neighbouring SMs. If those ask for the same weights at once they get
+    one answer.
+    """
 
     blocks: int
-    shared_tiles: int = 0
-    sharers: int = 1
+    parts: int = 1
+    clustered: bool = False
 
 
 class Delivery(NamedTuple):
@@ -66,13 +70,6 @@ def _output_descriptor(call: Call) -> Any:
 
 def steps_along_k(problem: AnyProblem) -> int:
     return ceil_div(problem.k * problem.a.data.dtype.itemsize, 128)
-
-
-def is_paired(problem: AnyProblem, shape: Shape, grid: Grid) -> bool:
-    """Whether blocks run in clusters of two. Neighbouring SMs that ask for the same weights at once get one answer."""
-    down = ceil_div(problem.m, shape.m)
-    whole_tiles = down * ceil_div(problem.n, shape.n) - grid.shared_tiles
-    return isinstance(problem, Problem) and not shape.courier and whole_tiles > 0 and down % 2 == grid.blocks % 2 == 0
 
 
 def head_start_steps(problem: AnyProblem, sm_count: int, shape: Shape, grid: Grid) -> int:
@@ -118,24 +115,24 @@ def steps_with(
             "cargo": delivery.cargo(moved),
         }
 
-    slots = grid.shared_tiles + grid.sharers if grid.shared_tiles else 0
+    steps, sharers = steps_along_k(problem), grid.blocks * (grid.parts > 1)
+    if isinstance(problem, Problem):
+        schedule = deal(most_tiles(problem, shape.m, shape.n), grid.blocks, steps, grid.parts)
+    else:
+        schedule = Schedule(steps, 0, 0, grid.parts, 0)
     step = kernel_step(
         device,
         persistent_gemm,
         grid.blocks,
         problem,
         addresses,
-        sums=workspace.partial_sums(slots * shape.height * shape.width, grid.shared_tiles * shape.warpgroups),
-        schedule=Schedule(
-            steps_along_k(problem),
-            grid.shared_tiles,
-            grid.sharers,
-            head_start_steps(problem, device.sm_count, shape, grid),
-        ),
+        sums=workspace.partial_sums(sharers * shape.height * shape.width, sharers * shape.warpgroups),
+        schedule=schedule,
+        head_start=head_start_steps(problem, device.sm_count, shape, grid),
         DELIVER=delivery.function,
         FORMAT=format_of(problem),
         SHAPE=shape,
-        clustered=1 + is_paired(problem, shape, grid),
+        clustered=1 + grid.clustered,
         num_warps=4,
         maxnreg=registers_at_launch(shape),
         **overlapping(device),

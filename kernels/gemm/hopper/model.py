@@ -1,13 +1,17 @@
 """A model of the persistent kernel's run time, which chooses its shape and grid."""
 
-import math
 from dataclasses import dataclass
+from functools import lru_cache
 
+import numpy as np
+
+from tilemark.kernels.gemm.arguments import most_tiles
 from tilemark.kernels.gemm.estimates import memory_us, overlapped
 from tilemark.kernels.gemm.hopper.candidates import is_chained, options, scales_by_row, stage_bytes
-from tilemark.kernels.gemm.hopper.launch import Grid, head_start_steps, is_paired, steps_along_k
+from tilemark.kernels.gemm.hopper.launch import Grid, head_start_steps, steps_along_k
 from tilemark.kernels.gemm.hopper.pipeline import Shape
-from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, typical_sizes
+from tilemark.kernels.gemm.hopper.schedule import deal
+from tilemark.kernels.gemm.problem import AnyProblem, Problem, Split
 from tilemark.kernels.gemm.recipes import ceil_div
 
 
@@ -15,44 +19,46 @@ from tilemark.kernels.gemm.recipes import ceil_div
 class Costs:
     """Nanoseconds and ratios. A column is one row of the right operand against one slab, for one step."""
 
-    launch: float = 1170
+    launch: float = 1400
     # A grid that leaves no room for a second cannot set itself up while the previous kernel runs.
-    launch_alone: float = 733
-    head_start: float = 123
+    launch_alone: float = 604
+    head_start: float = 389
     unpack_launch: float = 1850
-    unpack_kibibyte: float = 0.353
-    multiply_slab: float = 49.7
-    multiply_column: float = 0.945
-    multiply_16_bit_column: float = 2.09
-    scale_column: float = 1.75
-    leapfrog_share: float = 0.684
-    unpack_nvfp4_slab: float = 151
-    unpack_fp8_slab: float = 226
-    unpack_mxfp4_slab: float = 202
-    unpack_beside_multiply: float = 30.4
-    step_latency: float = 132
+    unpack_kibibyte: float = 0.265
+    multiply_slab: float = 90.7
+    multiply_column: float = 0.7
+    multiply_16_bit_column: float = 1.95
+    scale_column: float = 1.83
+    leapfrog_share: float = 0.385
+    unpack_nvfp4_slab: float = 137
+    unpack_fp8_slab: float = 244
+    unpack_mxfp4_slab: float = 226
+    unpack_beside_multiply: float = 16.1
+    step_latency: float = 134
+    unscaled_step_latency: float = 117
     # Blocks that start early take any free place, so some share an SM while others have none.
-    second_block: float = 0.561
-    load_latency: float = 924
-    load_kibibyte: float = 4.74
-    cache_kibibyte: float = 0.105
+    second_block: float = 0.205
+    load_latency: float = 1110
+    load_kibibyte: float = 4.14
+    cache_kibibyte: float = 0.126
     # A's rows, and weights that a pair of blocks shares, put less load on L2 than other bytes.
-    activation_share: float = 0.69
-    paired_share: float = 0.65
-    wide_paired_share: float = 0.855
-    memory_factor: float = 0.939
+    activation_share: float = 0.392
+    paired_share: float = 0.644
+    memory_factor: float = 0.916
     # When some SMs are idle, they are seldom spread evenly over the paths to memory.
-    uneven_memory: float = 0.214
-    # Groups are seldom equal, which makes more tiles.
-    ragged_tiles: float = 0.864
-    earlier_tile_share: float = 0.686
-    tile: float = 345
-    store_column: float = 4.06
-    post_column: float = 2.96
-    join: float = 702
-    join_alone: float = 531
-    join_part: float = 10.3
-    join_column: float = 3.71
+    uneven_memory: float = 0.369
+    # Nor are they when some have two blocks and others one.
+    uneven_blocks: float = 0.376
+    transposed_scale_share: float = 0.921
+    three_warpgroups: float = 1.04
+    earlier_tile_share: float = 0.75
+    tile: float = 117
+    store_column: float = 3.7
+    post_column: float = 2.82
+    join: float = 572
+    join_alone: float = 857
+    join_part: float = 61.2
+    join_column: float = 3.78
 
 
 COSTS = Costs()
@@ -67,29 +73,42 @@ def _step_ns(shape: Shape, problem: AnyProblem, blocks_per_sm: float, costs: Cos
     else:
         multiply = costs.multiply_slab + shape.width * costs.multiply_column
         arithmetic = shape.width * costs.scale_column * (scales_by_row(shape, problem)[1] and not is_chained(problem))
-    return overlapped(
+        arithmetic *= costs.transposed_scale_share if shape.transposed else 1
+    step = overlapped(
         shape.slabs * (multiply + arithmetic * (costs.leapfrog_share if shape.leapfrogs else 1)),
-        costs.step_latency if problem.recipe.a.block_k else 0,
+        costs.step_latency if problem.recipe.a.block_k else costs.unscaled_step_latency,
         blocks_per_sm * shape.warpgroups * shape.slabs * multiply,
         blocks_per_sm * shape.warpgroups * shape.slabs * arithmetic,
         blocks_per_sm * stage_bytes(shape, problem) / 1024 * costs.load_kibibyte,
         costs.load_latency / (shape.stages - 1),
     )
+    return step * (costs.three_warpgroups if shape.warpgroups == 3 else 1)
 
 
 def _cache_kibibytes(shape: Shape, grid: Grid, problem: AnyProblem, costs: Costs) -> float:
     """A step's load on L2."""
-    paired_share = costs.paired_share if problem.m <= 256 else costs.wide_paired_share
-    rows = shape.n * (paired_share if is_paired(problem, shape, grid) else 1) + shape.m * costs.activation_share
+    rows = (
+        shape.n * (costs.paired_share if grid.clustered and problem.m <= 256 else 1) + shape.m * costs.activation_share
+    )
     return rows / (shape.height + shape.width) * stage_bytes(shape, problem) / 1024
 
 
-def _tiles(shape: Shape, problem: AnyProblem, costs: Costs) -> float:
-    m, n, _ = typical_sizes(problem)
-    down: float = ceil_div(m, shape.m)
-    if isinstance(problem, GroupedProblem):
-        down = problem.groups * (down + costs.ragged_tiles * min(1, m / shape.m))
-    return down * ceil_div(n, shape.n)
+@lru_cache(maxsize=256)
+def _bands(rows: int, groups: int, height: int) -> tuple[int, int]:
+    """The rows of tiles if the groups are equal, and if their sizes follow Zipf's law, as experts' loads roughly do."""
+    loads = np.ones(groups), 1 / np.arange(1, groups + 1)
+    sizes = [np.diff(np.round(rows * np.cumsum([0, *load]) / load.sum())) for load in loads]
+    even, skewed = (int(np.ceil(size / height).sum()) for size in sizes)
+    return even, skewed
+
+
+def _tile_counts(shape: Shape, problem: AnyProblem) -> list[int]:
+    """Likely counts, since the sizes of groups are known only on the device."""
+    if isinstance(problem, Problem) or problem.split is Split.NONE:
+        return [most_tiles(problem, shape.m, shape.n)]
+    if problem.split is Split.M:
+        return [bands * ceil_div(problem.n, shape.n) for bands in _bands(problem.m, problem.groups, shape.m)]
+    return [bands * ceil_div(problem.m, shape.m) for bands in _bands(problem.n, problem.groups, shape.n)]
 
 
 def _start_ns(shape: Shape, grid: Grid, problem: AnyProblem, sm_count: int, costs: Costs) -> float:
@@ -100,32 +119,40 @@ def _start_ns(shape: Shape, grid: Grid, problem: AnyProblem, sm_count: int, cost
     return total - costs.head_start * bool(head_start_steps(problem, sm_count, shape, grid))
 
 
-def estimate_us(shape: Shape, grid: Grid, problem: AnyProblem, sm_count: int, costs: Costs = COSTS) -> float:
-    tiles, steps = _tiles(shape, problem, costs), steps_along_k(problem)
-    blocks, columns = min(grid.blocks, max(math.ceil(tiles), grid.sharers)), shape.width * shape.height / 64
+def _work_ns(shape: Shape, grid: Grid, tiles: int, problem: AnyProblem, sm_count: int, costs: Costs) -> float:
+    steps, cache_kibibytes = steps_along_k(problem), _cache_kibibytes(shape, grid, problem, costs)
+    schedule, columns = deal(tiles, grid.blocks, steps, grid.parts), shape.width * shape.height / 64
+    parts, shared_tiles = schedule.parts, schedule.rest * (schedule.parts > 1)
+    blocks = min(grid.blocks, max(tiles, shared_tiles * parts))
     blocks_per_sm, sms = ceil_div(blocks, sm_count), min(blocks, sm_count)
-    stacked = costs.second_block * (shape.resident == 2 and sm_count < 2 * blocks <= 2 * sm_count)
+    stacked = costs.second_block * (shape.resident == 2 and sm_count < 2 * blocks < 2 * sm_count)
     step = _step_ns(shape, problem, blocks_per_sm + stacked, costs) / blocks_per_sm
-    cache = tiles * steps * _cache_kibibytes(shape, grid, problem, costs) * costs.cache_kibibyte * 132 / sm_count
+    cache = tiles * steps * cache_kibibytes * costs.cache_kibibyte * 132 / sm_count
     memory = 1000 * memory_us(problem, sm_count) * costs.memory_factor
+    if blocks_per_sm == 2:
+        memory *= 1 + costs.uneven_blocks * (2 * sm_count / blocks - 1)
 
     def round_ns(count: float, workers: float, own_steps: int) -> float:
         """`workers` blocks that do `count` tiles at once share L2 and memory among them."""
         uneven = 1 + costs.uneven_memory * (sm_count / workers - 1) if sm_count / 2 < workers < sm_count else 1
         return overlapped(own_steps * step, cache * count / tiles, uneven * memory * count / tiles) if count else 0
 
-    whole_tiles = tiles - grid.shared_tiles
+    whole_tiles = tiles - shared_tiles
     rounds, rest = divmod(whole_tiles, sms)
     per_tile = costs.tile + columns * (costs.post_column if shape.outboxes else costs.store_column)
-    total = _start_ns(shape, grid, problem, sm_count, costs)
-    total += rounds * round_ns(sms, sms, steps) + round_ns(rest, rest, steps)
-    total += per_tile * (1 + max(0, math.ceil(whole_tiles / blocks) - 1) * costs.earlier_tile_share)
-    if grid.shared_tiles:
-        parts = grid.sharers // grid.shared_tiles
-        total += round_ns(grid.shared_tiles, grid.sharers, ceil_div(steps, parts) * ceil_div(grid.sharers, sm_count))
+    total = rounds * round_ns(sms, sms, steps) + round_ns(rest, rest, steps)
+    total += per_tile * (1 + max(0, ceil_div(whole_tiles, blocks) - 1) * costs.earlier_tile_share)
+    if shared_tiles:
+        sharers = shared_tiles * parts
+        total += round_ns(shared_tiles, sharers, ceil_div(steps, parts) * ceil_div(sharers, sm_count))
         total += costs.join + costs.join_alone * (blocks_per_sm == shape.resident)
         total += parts * costs.join_part + (parts + 1) * columns * costs.join_column
-    return total / 1000
+    return float(total)
+
+
+def estimate_us(shape: Shape, grid: Grid, problem: AnyProblem, sm_count: int, costs: Costs = COSTS) -> float:
+    work = [_work_ns(shape, grid, tiles, problem, sm_count, costs) for tiles in _tile_counts(shape, problem)]
+    return (_start_ns(shape, grid, problem, sm_count, costs) + sum(work) / len(work)) / 1000
 
 
 def choose(problem: AnyProblem, sm_count: int) -> tuple[float, Shape, Grid]:

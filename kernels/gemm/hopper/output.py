@@ -1,4 +1,4 @@
-"""How a warpgroup of the persistent kernel finishes its slabs: joining shared tiles, scaling and storing."""
+"""How a warpgroup of the persistent kernel finishes its slabs: joining the parts of a tile, scaling and storing."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 from tilemark.kernels.gemm.arguments import Call
 from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
 from tilemark.kernels.gemm.hopper.pipeline import SLAB
-from tilemark.kernels.gemm.hopper.schedule import Schedule, sharers_of_tile
+from tilemark.kernels.gemm.hopper.schedule import Schedule, last_tile
 from tilemark.kernels.gemm.partial_sums import PartialSums, add_slots, arrive
 from tilemark.kernels.gemm.recipes import ScalingType
 
@@ -30,26 +30,28 @@ def _as_slab(vector: gl.tensor, like: gl.tensor) -> Any:
 
 
 @gluon.jit
-def join_shared(
-    totals: gl.tuple, sums: PartialSums, schedule: Schedule, shared: gl.tensor, GROUP: gl.constexpr, SHAPE: gl.constexpr
+def join_parts(
+    totals: gl.tuple, sums: PartialSums, schedule: Schedule, GROUP: gl.constexpr, SHAPE: gl.constexpr
 ) -> Any:
-    """Add this block's part of the `shared`-th shared tile. Return the whole sums and True if it was the last part."""
+    """Add this block's part of its last tile. Return the whole sums and True if it was the last part."""
     slab_size: gl.constexpr = SLAB * SHAPE.width
     tile_size: gl.constexpr = SHAPE.height * SHAPE.width
     layout: gl.constexpr = gl.BlockedLayout([4], [32], [4], [0])
-    first, count = sharers_of_tile(schedule, shared)
-    # Blocks and tiles rise together along the shared steps, so their sum names a slot of its own for each part.
-    slots = sums.slots + shared * tile_size + GROUP * SHAPE.slabs * slab_size + gl.arange(0, slab_size, layout)
+    tile, own = last_tile(schedule)
+    # Read here, or the addresses are worked out ahead of the first turn and take registers from the main loop.
+    block = gl.inline_asm_elementwise("mov.u32 $0, %ctaid.x;", "=r", [], gl.int32, False, 1)
+    first, count = block - own, schedule.parts
+    slots = sums.slots + GROUP * SHAPE.slabs * slab_size + gl.arange(0, slab_size, layout)
     for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
         vector = gl.convert_layout(_by_thread(totals[slab]), layout, assert_trivial=True)
-        gl.store(slots + (gl.program_id(0) * tile_size + slab * slab_size), vector)
-    complete = arrive(sums.counters + shared * SHAPE.warpgroups + GROUP, count)
+        gl.store(slots + (block * tile_size + slab * slab_size), vector)
+    complete = arrive(sums.counters + tile * SHAPE.warpgroups + GROUP, count)
     joined: gl.tuple = ()
     for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
         total = totals[slab]
         if complete:
             at_once: gl.constexpr = 4 if SHAPE.width <= 32 else 2 if SHAPE.width * SHAPE.slabs <= 64 else 1
-            own, part = gl.program_id(0) - first, gl.convert_layout(_by_thread(total), layout, assert_trivial=True)
+            part = gl.convert_layout(_by_thread(total), layout, assert_trivial=True)
             total = _as_slab(
                 add_slots(slots + (first * tile_size + slab * slab_size), count, tile_size, own, part, at_once), total
             )

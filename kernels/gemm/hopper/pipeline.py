@@ -18,6 +18,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 
 from tilemark.kernels.gemm.arguments import Side
 from tilemark.kernels.gemm.scales import scale_address
+from tilemark.kernels.runtime.overlap import await_earlier_kernels
 
 SLAB = gl.constexpr(64)
 
@@ -175,16 +176,22 @@ def fill(
     first_row: gl.tensor,
     first: gl.tensor,
     last: gl.tensor,
+    opening: gl.tensor,
     ROWS: gl.constexpr,
     BLOCKS: gl.constexpr,
 ) -> Any:
-    """Load one operand of a tile, `ROWS` to a box, from step `first` to step `last`. Return the next position."""
+    """Load one operand of a tile, `ROWS` to a box, from step `first` to step `last`. Return the next position.
+
+    The `opening` call waits for the previous kernel, as late as it can: what comes before then costs no time.
+    """
     boxes: gl.constexpr = buffers.data.shape[0] // ring.full.shape[0]
     for step in range(first, last):
         stage = position[0]
         full = ring.full.index(stage)
         mbarrier.wait(ring.empty.index(stage), position[1] ^ 1)
         mbarrier.expect(full, boxes * ROWS * descriptor.block_type.nbytes // descriptor.block_shape[0])
+        if opening & (step == first):
+            await_earlier_kernels()
         for box in gl.static_range(boxes):
             place = [side.origin + first_row + box * ROWS, step * descriptor.block_shape[1]]
             tma.async_copy_global_to_shared(descriptor, place, full, buffers.data.index(stage * boxes + box))

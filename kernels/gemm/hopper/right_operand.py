@@ -12,7 +12,7 @@ from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem
 from tilemark.kernels.gemm.recipes import BF16, FP16, ceil_div
-from tilemark.kernels.gemm.tiles import ALL_COLUMNS, count_tiles, find_tile, warp_lanes
+from tilemark.kernels.gemm.tiles import ALL_COLUMNS, find_tile, map_tiles, warp_lanes
 from tilemark.kernels.gemm.unpack import indices, load_words, unpack_words
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.device import Device
@@ -29,9 +29,10 @@ def unpack_rows(call: Call, target: gl.tensor, FORMAT: gl.constexpr) -> None:
     index, step = gl.program_id(0) // gl.cdiv(steps, WARPS), gl.program_id(0) % gl.cdiv(steps, WARPS) * WARPS
     if FORMAT.split != "":
         follow_previous_kernel()
-        if index >= count_tiles(call, warp_lanes(FORMAT), FORMAT, ROWS, ALL_COLUMNS):
-            return
-    product, row, _ = find_tile(index, call, warp_lanes(FORMAT), FORMAT, ROWS, ALL_COLUMNS)
+    tile_map = map_tiles(call, warp_lanes(FORMAT), FORMAT, ROWS, ALL_COLUMNS)
+    if FORMAT.split != "" and index >= tile_map.total:
+        return
+    product, row, _ = find_tile(index, call, tile_map, FORMAT, ROWS, ALL_COLUMNS)
     if FORMAT.split == "":
         follow_previous_kernel(row | step)
     run: gl.constexpr = 8 // FORMAT.values_per_byte

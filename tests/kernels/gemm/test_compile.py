@@ -52,6 +52,13 @@ def test_kernels_use_the_tensor_cores_and_wait_before_they_touch_memory(
         assert binary.compiled.metadata.launch_pdl == ("griddepcontrol.wait" in binary.ptx) == (capability >= 90)
 
 
+@pytest.mark.parametrize("groups", [0, 8])
+def test_persistent_stores_whole_vectors(groups):
+    """The compiler easily loses sight of a tile's alignment, and the result is then right but slow."""
+    (binary,) = compiled("persistent", 90, problem_of("rowwise", 16, groups=groups))
+    assert "st.global.v4.b32" in binary.ptx and "st.global.b16" not in binary.ptx
+
+
 @pytest.mark.parametrize(
     ("variant", "sizes"), [("tiled", (1, 7, 16)), ("streaming", (1, 2, 8)), ("persistent", (4081, 4095, 4096))]
 )

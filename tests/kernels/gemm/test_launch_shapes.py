@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.kernels.gemm.products import Memory, assert_exact, dense, only_on_gpu
+from tests.kernels.gemm.products import Memory, assert_exact, dense, grouped, only_on_gpu
 from tilemark.kernels.gemm import streaming, streaming_model
 from tilemark.kernels.gemm.hopper import candidates
-from tilemark.kernels.gemm.hopper.launch import is_paired, steps_with
+from tilemark.kernels.gemm.hopper.launch import steps_with
 from tilemark.kernels.gemm.plan import Plan, Workspace
 from tilemark.kernels.gemm.posted_sums import MOST_PARTS
 
@@ -17,22 +17,37 @@ def placed(device, product):
     return product.problem(arguments), read, memory
 
 
+def assert_all_exact(device, product, sm_counts):
+    """Run each shape and grid that GPUs of these sizes would be offered. Return them."""
+    if device.capability != 90:
+        pytest.skip("needs an sm_90 GPU")
+    problem, read, _memory = placed(device, product)
+    workspace = Workspace(device)
+    options = dict.fromkeys(option for sm_count in sm_counts for option in candidates.options(problem, sm_count))
+    for shape, grid in options:
+        device.xp.cuda.runtime.memset(problem.out.address, 0xFF, problem.out.size * problem.out.dtype.itemsize)
+        Plan("", steps_with(problem, device, workspace, shape, grid))()
+        assert_exact(read(), product.expected)
+    assert any(grid.parts > 1 for _, grid in options)
+    return options
+
+
 @only_on_gpu
 @pytest.mark.parametrize("m", [13, 61, 125])
 @pytest.mark.parametrize("name", ["rowwise", "block_1x128_128x128", "block_128x128_1x128", "block_1x128_1x128"])
 def test_persistent_shapes_and_grids(device, name, m):
     """With a few SMs, a small product has narrowed tiles, shared ones and several turns. K ends inside a batch."""
-    if device.capability != 90:
-        pytest.skip("needs an sm_90 GPU")
     product = dense(name, m, 1168, 1312, integers=True).with_bias()
-    problem, read, _memory = placed(device, product)
-    workspace = Workspace(device)
-    options = dict.fromkeys(option for sm_count in (12, 16, 44) for option in candidates.options(problem, sm_count))
-    for shape, grid in options:
-        Plan("", steps_with(problem, device, workspace, shape, grid))()
-        assert_exact(read(), product.expected)
-    assert any(grid.shared_tiles for _, grid in options)
-    assert any(shape.eighths < 8 if m <= 64 else is_paired(problem, shape, grid) for shape, grid in options)
+    options = assert_all_exact(device, product, (12, 16, 44))
+    assert any(shape.eighths < 8 if m <= 64 else grid.clustered for shape, grid in options)
+
+
+@only_on_gpu
+@pytest.mark.parametrize("name", ["rowwise", "block_1x128_128x128", "mxfp4"])
+def test_groups_share_their_last_tiles_along_k(device, name):
+    """The rows past the last offset make tiles with no steps, which are shared too."""
+    product = grouped(name, "m", [3, 0, 41, 17, 0, 9], 79, 272, 4256, integers=True)
+    assert_all_exact(device, product, (7, 20, 132))
 
 
 @only_on_gpu

@@ -9,12 +9,11 @@ from hypothesis import strategies as st
 
 from tests.kernels.gemm.products import problem_of
 from tilemark.kernels.gemm import RECIPES, library_model, streaming_model
-from tilemark.kernels.gemm.arguments import most_tiles
 from tilemark.kernels.gemm.baselines import cublaslt
 from tilemark.kernels.gemm.baselines.cublaslt_calls import Kernel
 from tilemark.kernels.gemm.hopper import model
-from tilemark.kernels.gemm.hopper.launch import is_paired, steps_along_k
-from tilemark.kernels.gemm.hopper.schedule import Schedule, share_of_block, sharers_of_tile, work_of_turn
+from tilemark.kernels.gemm.hopper.launch import steps_along_k
+from tilemark.kernels.gemm.hopper.schedule import Schedule, count_turns, deal, last_tile, work_of_turn
 from tilemark.kernels.gemm.posted_sums import MOST_PARTS
 from tilemark.kernels.gemm.problem import Split
 from tilemark.kernels.gemm.recipes import BF16, FP32
@@ -37,42 +36,38 @@ def problems(draw):
 @given(problems(), st.sampled_from([1, 14, 32, 66, 114, 132]))
 def test_every_problem_gets_a_grid_that_fits_the_sms(problem, sm_count):
     _, shape, grid = model.choose(problem, sm_count)
-    tiles = most_tiles(problem, shape.m, shape.n)
-    assert 1 <= grid.sharers <= grid.blocks <= sm_count * shape.resident
-    assert grid.shared_tiles <= tiles
-    assert grid.sharers <= max(1, grid.shared_tiles * steps_along_k(problem))
-    assert grid.blocks % 2 == 0 or not is_paired(problem, shape, grid)
+    assert 1 <= grid.parts <= steps_along_k(problem) and 1 <= grid.blocks <= sm_count * shape.resident
+    assert grid.blocks % 2 == 0 or not grid.clustered
     assert shape.slab_rows % 8 == shape.right_rows % 8 == 0 and (shape.eighths == 8 or not shape.outboxes)
     assert 1 <= streaming_model.choose(problem, sm_count)[2] <= MOST_PARTS
 
 
 @triton.jit
-def record_work(visits, slots, schedule, tiles):
-    share = share_of_block(schedule, tiles)
-    for turn in range(share.turns):
-        index, first, last = work_of_turn(schedule, share, turn)
-        steps = tl.arange(0, 16)
-        tl.atomic_add(visits + index * schedule.steps + steps, 1, (first <= steps) & (steps < last))
-        if last - first < schedule.steps:
-            shared = index - share.whole_tiles
-            lowest, count = sharers_of_tile(schedule, shared)
-            slot = slots + 3 * (tl.program_id(0) + shared)
-            tl.atomic_add(slot, 1)
-            tl.store(slot + 1, lowest + shared)
-            tl.store(slot + 2, count)
+def record_work(records, given, tiles, ON_DEVICE: tl.constexpr):
+    """Each turn's tile, its steps, and the block that has the tile's first part."""
+    schedule = deal(tiles, tl.num_programs(0), given.steps, given.parts) if ON_DEVICE else given
+    for turn in range(count_turns(schedule)):
+        index, first, last = work_of_turn(schedule, turn)
+        record = records + 4 * (turn * tl.num_programs(0) + tl.program_id(0))
+        tl.store(record, index)
+        tl.store(record + 1, first)
+        tl.store(record + 2, last)
+        tl.store(record + 3, tl.program_id(0) - last_tile(schedule)[1])
 
 
-@settings(max_examples=30)
-@given(st.data(), st.integers(1, 7), st.integers(1, 12), st.integers(1, 9))
-def test_blocks_do_each_step_once_and_agree_on_their_slots(data, blocks, tiles, steps):
-    shared = data.draw(st.integers(0, tiles))
-    sharers = data.draw(st.integers(1, max(1, min(blocks, shared * steps))))
-    visits, slots = np.zeros((tiles, steps), np.int32), np.zeros((shared + sharers, 3), np.int32)
-    CPU.bind(record_work, (blocks,), pointer(visits), pointer(slots), Schedule(steps, shared, sharers), tiles)()
-    assert (visits == 1).all()
-    for writers, first, count in slots[slots[:, 0] > 0]:
-        assert writers == 1
-        assert np.flatnonzero((slots[:, 1] == first) & (slots[:, 0] > 0)).tolist() == list(range(first, first + count))
+@given(
+    st.integers(1, 33), st.integers(0, 40), st.integers(16, 99) | st.just(2**22 - 1), st.integers(1, 16), st.booleans()
+)
+def test_blocks_do_each_step_once_and_agree_on_their_slots(blocks, tiles, steps, parts, on_device):
+    records = np.full((tiles // blocks + 1, blocks, 4), -1, np.int32)
+    schedule = Schedule(steps, 0, 0, parts, 0) if on_device else deal(tiles, blocks, steps, parts)
+    CPU.bind(record_work, (blocks,), pointer(records), schedule, tiles, on_device)()
+    assert set(records[..., 0].ravel()) - {-1} == set(range(tiles))
+    for tile in range(tiles):
+        turns, owners = np.nonzero(records[..., 0] == tile)
+        _, firsts, lasts, leaders = records[turns, owners].T
+        assert [*firsts, steps] == [0, *lasts] and (firsts < lasts).all()
+        assert len(owners) == 1 or (owners == leaders + np.arange(len(owners))).all()
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,15 @@
 import numpy as np
 import pytest
+import triton
+import triton.language as tl
 
-from tests.kernels.gemm.products import Memory, assert_close, assert_exact, every_variant, grouped
+from tests.kernels.gemm.products import Memory, assert_close, assert_exact, every_variant, grouped, only_on_gpu
 from tilemark.kernels.gemm import scaled_grouped_mm
 from tilemark.kernels.gemm.problem import Split
 from tilemark.kernels.gemm.validation import GROUPED_RECIPES
+from tilemark.kernels.runtime.arrays import pointer
+from tilemark.kernels.runtime.bridge import clock_ns
+from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
 
 every_recipe = pytest.mark.parametrize("name", GROUPED_RECIPES[Split.M])
 
@@ -76,4 +81,28 @@ def test_offsets_are_read_when_the_call_runs(device):
     assert_exact(read(), first.expected)
     offs[:] = device.xp.asarray(second.offs)
     scaled_grouped_mm(**arguments)
+    assert_exact(read(), second.expected)
+
+
+@triton.jit
+def copy_late(source, target):
+    """Let the next kernel start, and write only when it has long been waiting."""
+    follow_previous_kernel()
+    began = clock_ns()
+    while clock_ns() - began < 20_000_000:
+        pass
+    tl.store(target + tl.arange(0, 2), tl.load(source + tl.arange(0, 2)))
+
+
+@only_on_gpu
+@pytest.mark.parametrize("variant", ["tiled", "streaming", "persistent"])
+def test_offsets_that_the_previous_kernel_is_still_writing(device, variant):
+    first, second = (grouped("rowwise", "m", sizes, 40, 32, 32, integers=True) for sizes in ([1, 2], [30, 10]))
+    memory = Memory(device)
+    arguments, read = first.place(memory)
+    arguments["offs"], later = device.xp.asarray(first.offs.copy()), device.xp.asarray(second.offs)
+    write = device.bind(copy_late, (1,), pointer(later), pointer(arguments["offs"]), **overlapping(device))
+    scaled_grouped_mm(**arguments, variant=variant)
+    write()
+    scaled_grouped_mm(**arguments, variant=variant)
     assert_exact(read(), second.expected)
