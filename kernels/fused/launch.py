@@ -12,7 +12,7 @@ from tilemark.kernels.fused import exchanges, shared_card
 from tilemark.kernels.fused.portable import tiled_gemm_allreduce
 from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.arguments import call_of, format_of, most_tiles
-from tilemark.kernels.gemm.hopper import candidates
+from tilemark.kernels.gemm.hopper import candidates, model
 from tilemark.kernels.gemm.hopper.launch import Delivery, Grid, steps_with
 from tilemark.kernels.gemm.hopper.pipeline import Shape
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
@@ -66,7 +66,7 @@ def tilings(team: Team, problem: Problem, exchange: Exchange) -> Iterator[Tiling
         ]
     for tile, blocks_per_sm in options:
         tiles = most_tiles(problem, tile.m, tile.n)
-        blocks = candidates.fewest_blocks(tiles, min(blocks_per_sm * team.sm_count, team.channels))
+        blocks = candidates.fewest_blocks(tiles, min(blocks_per_sm * shared_card.dependable_sms(team), team.channels))
         mail_bytes = ceil_div(tiles, blocks) * tile.m * tile.n * problem.out.dtype.itemsize * team.size
         if not exchange.by_mail or mail_bytes <= MAILBOX_HALF.value:
             yield Tiling(tile, blocks)
@@ -78,7 +78,7 @@ def choose(team: Team, problem: Problem, exchange: Exchange) -> Tiling | None:
 
     def estimate_us(tiling: Tiling) -> float:
         tile, blocks = tiling
-        return shared_card.estimate_us(team, typical, tile, Grid(blocks)) if isinstance(tile, Shape) else 0
+        return model.estimate_us(tile, Grid(blocks), typical, team.sm_count) if isinstance(tile, Shape) else 0
 
     return min(tilings(team, typical, exchange), key=estimate_us, default=None)
 

@@ -1,6 +1,6 @@
 """How `auto` decides whether to fuse. Like the tiling, the choice does not depend on K."""
 
-from tilemark.kernels.allreduce.auto import KIB, MIB, by_rule
+from tilemark.kernels.allreduce.auto import KIB, by_rule
 from tilemark.kernels.fused import launch
 from tilemark.kernels.gemm.problem import Problem
 from tilemark.kernels.runtime.team import Team
@@ -12,8 +12,8 @@ def preferred(team: Team, problem: Problem) -> str:
     if not launch.is_hopper(team):
         return "unfused"
     if team.topology.shares_cards:
-        # The exchange competes with the weights for one memory, so fusing saves little more than a launch.
-        return "fused_owners" if team.size <= 2 and 512 * KIB < size_bytes <= MIB else "unfused"
+        # More ranks have too few dependable SMs for a persistent grid, and small outputs have a cheaper allreduce.
+        return "fused_owners" if team.size <= 2 and size_bytes > 512 * KIB else "unfused"
     # A fused kernel does not split K, so it needs a tile of 64 columns for most of the SMs.
     fills = 4 * problem.n >= 3 * 64 * team.sm_count
     pushes = by_rule(team.size, size_bytes, True, False, team.has_multicast) == "low_latency"

@@ -1,42 +1,38 @@
 """Plan a product for ranks that share a Hopper card and are kept in step by an allreduce.
 
-Under MPS, a persistent grid that needs all of its rank's SMs then takes about twice as long, as if its last blocks ran
-after the others. One with room to spare, or with a block for each tile, loses much less.
+MPS gives a rank a number of SMs, and chooses which ones when a kernel starts. If all ranks start together, the last to
+choose gets only some of its own, and the blocks that are left over wait for others to end: a full persistent grid takes
+twice as long. Clusters make that more likely. So grids here leave SMs to spare, and have no clusters.
 """
 
 from tilemark.kernels.gemm.arguments import most_tiles
 from tilemark.kernels.gemm.baselines import cublaslt
 from tilemark.kernels.gemm.hopper import candidates, model
-from tilemark.kernels.gemm.hopper.launch import Grid, steps_with
-from tilemark.kernels.gemm.hopper.pipeline import Shape
+from tilemark.kernels.gemm.hopper.launch import steps_with
 from tilemark.kernels.gemm.plan import Plan, Workspace
 from tilemark.kernels.gemm.problem import Problem
 from tilemark.kernels.gemm.variants import library_plan
 from tilemark.kernels.runtime.team import Team
 
-_CROWDING_FACTOR = 1.1
 
-
-def _is_crowded(team: Team, shape: Shape, grid: Grid) -> bool:
-    return team.topology.shares_cards and 4 * grid.blocks > 3 * team.sm_count * shape.resident
-
-
-def estimate_us(team: Team, problem: Problem, shape: Shape, grid: Grid) -> float:
-    return model.estimate_us(shape, grid, problem, team.sm_count) * _CROWDING_FACTOR ** _is_crowded(team, shape, grid)
+def dependable_sms(team: Team) -> int:
+    """As many as a rank gets wherever its peers' blocks have landed."""
+    if not team.topology.shares_cards:
+        return team.sm_count
+    return max(1, team.sm_count * (14 if team.size <= 2 else 11) // 16)
 
 
 def product(team: Team, problem: Problem, workspace: Workspace) -> Plan:
-    """A grid with room to spare, or else one that the GPU deals out tile by tile, as it does cuBLASLt's."""
+    """A large product needs every SM that it can get, so the GPU deals it out tile by tile, in cuBLASLt's kernel."""
     device = team.device
-    if problem.m >= (256 if team.size > 2 else 1024) and cublaslt.unmet(problem, device) is None:
+    if problem.m > (128 if team.size > 2 else 512) and cublaslt.unmet(problem, device) is None:
         return library_plan(problem, device, workspace, shares_card=True)
     options = [
-        (shape, grid)
+        (shape, grid._replace(clustered=False))
         for shape in candidates.shapes(problem)
-        for grid in candidates.grids(shape, problem, team.sm_count)
-        if not grid.shared_tiles or grid.shared_tiles == most_tiles(problem, shape.m, shape.n)
+        for grid in candidates.grids(shape, problem, dependable_sms(team))
+        # Cutting K gains here only where there are too few tiles.
+        if grid.parts == 1 or most_tiles(problem, shape.m, shape.n) < grid.blocks
     ]
-    shape, grid = min(options, key=lambda option: estimate_us(team, problem, *option))
-    if _is_crowded(team, shape, grid) or problem.m > 64:
-        grid = Grid(most_tiles(problem, shape.m, shape.n))
+    shape, grid = min(options, key=lambda option: model.estimate_us(option[0], option[1], problem, team.sm_count))
     return Plan("persistent", steps_with(problem, device, workspace, shape, grid))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.described_team import DescribedTeam
 from tests.kernels.gemm.products import problem_of
-from tilemark.kernels.fused import launch, routing
+from tilemark.kernels.fused import launch, routing, shared_card
 from tilemark.kernels.fused.launch import OWNERS, PUSH
 from tilemark.kernels.gemm.arguments import most_tiles
 from tilemark.kernels.gemm.plan import Workspace
@@ -45,7 +45,8 @@ def test_a_grid_fits_the_sms_and_is_the_same_for_any_slice_of_k(team, name, m, u
         return
     tile, blocks = tiling
     tiles = most_tiles(short, tile.m, tile.n)
-    assert 1 <= blocks <= min(tiles, team.channels, team.sm_count * getattr(tile, "resident", 1))
+    assert 1 <= blocks <= min(tiles, team.channels, shared_card.dependable_sms(team) * getattr(tile, "resident", 1))
+    assert shared_card.dependable_sms(team) <= team.sm_count
     posted = -(-tiles // blocks) * tile.m * tile.n * dtype.itemsize * team.size
     assert exchange is OWNERS or posted <= MAILBOX_HALF.value
 
