@@ -15,7 +15,7 @@ from tilemark.kernels.allreduce.primitives.call import UNIT_BYTES, Call, Span, V
 from tilemark.kernels.allreduce.primitives.mailbox import current_half, switch_halves
 from tilemark.kernels.allreduce.primitives.reduction import SUM
 from tilemark.kernels.gemm import arguments
-from tilemark.kernels.gemm.tiles import lines
+from tilemark.kernels.gemm.views import lines
 from tilemark.kernels.runtime.bridge import capability, row_ranges, threads
 from tilemark.kernels.runtime.peer_buffer import Peers
 from tilemark.kernels.runtime.workspace import DeviceTeam

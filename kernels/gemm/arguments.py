@@ -51,7 +51,10 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Format:
-    """What a kernel is specialised on. `split` is a `Split`'s value, or "" for a dense product."""
+    """What a kernel is specialised on. `split` is a `Split`'s value, or "" for a dense product.
+
+    A kernel searches `group_runs` runs of `group_lanes` groups for the one that holds a tile.
+    """
 
     a: ScalingType
     b: ScalingType
@@ -61,6 +64,7 @@ class Format:
     bias: bool
     split: str
     group_lanes: int
+    group_runs: int
 
 
 def format_of(problem: AnyProblem) -> Format:
@@ -72,7 +76,9 @@ def format_of(problem: AnyProblem) -> Format:
     else:
         # One lane a group, and one for the rows past the last offset.
         bias, split, lanes = False, problem.split.value, max(32, triton.next_power_of_2(problem.groups + 1))
-    return Format(a, b, recipe.values_per_byte, recipe.two_level, problem.fast_accum, bias, split, lanes)
+    # Beyond 128 lanes, one table of all the groups does not fit the registers.
+    runs = lanes // 32 if lanes > 128 else 1
+    return Format(a, b, recipe.values_per_byte, recipe.two_level, problem.fast_accum, bias, split, lanes // runs, runs)
 
 
 def _pointer(array: Array | None, dtype: Any = None) -> Pointer:

@@ -7,7 +7,7 @@ import triton.language as tl
 
 from tilemark.kernels.gemm.arguments import Side
 from tilemark.kernels.gemm.scales import decode_scale, scale_address
-from tilemark.kernels.gemm.tiles import row_starts
+from tilemark.kernels.gemm.views import row_starts
 
 
 @triton.jit

@@ -10,7 +10,7 @@ import triton.language as tl
 
 from tilemark.kernels.gemm.arguments import Call
 from tilemark.kernels.gemm.scales import output_scale
-from tilemark.kernels.gemm.tiles import lines
+from tilemark.kernels.gemm.views import lines
 
 
 @triton.jit

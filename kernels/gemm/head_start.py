@@ -9,7 +9,7 @@ import triton.language as tl
 from tilemark.kernels.gemm.arguments import Side
 from tilemark.kernels.gemm.problem import AnyProblem, Problem
 from tilemark.kernels.gemm.scales import scale_address
-from tilemark.kernels.gemm.tiles import row_starts
+from tilemark.kernels.gemm.views import row_starts
 from tilemark.kernels.runtime.bridge import capability, thread_ids
 
 _MOST_WEIGHT_BYTES = 2**24

@@ -21,7 +21,8 @@ from tilemark.kernels.gemm.plan import Plan, Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand
 from tilemark.kernels.gemm.recipes import BF16, E4M3, FP32, RECIPES, round_up
 from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, decode_scale, output_scale, scale_address
-from tilemark.kernels.gemm.tiles import ALL_COLUMNS, block_lanes, find_tile, from_stack, map_tiles, row_starts
+from tilemark.kernels.gemm.tiles import ALL_COLUMNS, block_lanes, find_tile, map_tiles
+from tilemark.kernels.gemm.views import from_stack, row_starts
 from tilemark.kernels.runtime.arrays import Array
 from tilemark.kernels.runtime.bridge import capability
 from tilemark.kernels.runtime.device import Device

@@ -10,7 +10,8 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from tilemark.kernels.gemm.arguments import Call, Side
+from tilemark.kernels.gemm.arguments import Call
+from tilemark.kernels.gemm.views import from_rows, from_stack, lines, view
 
 # Consecutive tiles fill a band of this many rows column by column, so that concurrent tiles share both operands in L2.
 BAND_ROWS = tl.constexpr(2048)
@@ -19,24 +20,19 @@ ALL_COLUMNS = tl.constexpr(2**30)
 
 
 class TileMap(NamedTuple):
-    """A product's `total` of tiles.
+    """A product's `total` of tiles, and where `offs` cuts M or N a table with a lane for each group.
 
-    Where `offs` cuts M or N, each lane holds a group's start and size along that axis, its number of tiles, and the
-    number up to its end. Otherwise those fields mean nothing.
+    A lane holds the group's start and size along that axis, its blocks of 128 scales, its tiles, and the tiles up to
+    its end. If the format has several `group_runs`, a lane stands for a run of groups and has no start or size.
     """
 
     total: Any
     lanes: Any
     starts: Any
     sizes: Any
+    scale_blocks: Any
     tiles: Any
     ends: Any
-
-
-@triton.jit
-def lines(pointer: tl.tensor, count: tl.tensor, pitch: tl.tensor) -> tl.tensor:
-    """The elements in `count` rows or groups whose pitch counts 16 bytes."""
-    return count.to(tl.int64) * pitch * (128 // pointer.dtype.element_ty.primitive_bitwidth)
 
 
 @triton.jit
@@ -70,64 +66,54 @@ def _group_bounds(call: Call, group: tl.tensor, total: tl.tensor, UNIT: tl.const
 
 
 @triton.jit
-def _view(
-    side: Side, group: tl.tensor, rows: tl.tensor, data_offset: tl.tensor, scale_offset: tl.tensor, origin: tl.tensor
-) -> Any:
-    return Side(
-        side.data + data_offset,
-        side.scale + scale_offset,
-        side.global_scale + group,
-        rows,
-        side.pitch,
-        side.group_pitch,
-        side.scale_pitch,
-        side.scale_size,
-        origin,
-    )
-
-
-@triton.jit
-def from_stack(side: Side, group: tl.tensor) -> Any:
-    data_offset = lines(side.data, group, side.group_pitch)
-    return _view(side, group, side.rows, data_offset, group.to(tl.int64) * side.scale_size, group * side.rows)
-
-
-@triton.jit
-def _from_rows(
-    side: Side, group: tl.tensor, start: tl.tensor, rows: tl.tensor, padded_start: tl.tensor, BLOCKS: tl.constexpr
-) -> Any:
-    if BLOCKS.swizzled:
-        # The host cannot know how much padding the groups need, so a short buffer must not be overrun here.
-        last_start = side.scale_size // (512 * tl.maximum(side.scale_pitch, 1)) - tl.cdiv(rows, 128)
-        scale_offset = tl.minimum(padded_start // 128, last_start).to(tl.int64) * side.scale_pitch * 512
-    else:
-        scale_offset = start
-    return _view(side, group, rows, lines(side.data, start, side.pitch), scale_offset, start)
-
-
-@triton.jit
 def _ragged_bounds(call: Call, lanes: tl.tensor, FORMAT: tl.constexpr) -> Any:
     along_m: tl.constexpr = FORMAT.split == "m"
     return _group_bounds(call, lanes, call.a.rows if along_m else call.b.rows, 1 if along_m else 8)
 
 
 @triton.jit
-def map_tiles(call: Call, lanes: tl.tensor, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> Any:
-    down, across = tl.cdiv(call.a.rows, BLOCK_M), tl.cdiv(call.b.rows, BLOCK_N)
-    if FORMAT.split == "m" or FORMAT.split == "n":
-        starts, sizes = _ragged_bounds(call, lanes, FORMAT)
-        tiles = tl.cdiv(sizes, BLOCK_M) * across if FORMAT.split == "m" else down * tl.cdiv(sizes, BLOCK_N)
-        result = TileMap(_total(tiles), lanes, starts, sizes, tiles, tl.cumsum(tiles, 1))
+def _map_groups(
+    call: Call, lanes: tl.tensor, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
+) -> Any:
+    starts, sizes = _ragged_bounds(call, lanes, FORMAT)
+    if FORMAT.split == "m":
+        tiles = tl.cdiv(sizes, BLOCK_M) * tl.cdiv(call.b.rows, BLOCK_N)
     else:
-        result = TileMap(call.groups * down * across, lanes, lanes, lanes, lanes, lanes)
+        tiles = tl.cdiv(call.a.rows, BLOCK_M) * tl.cdiv(sizes, BLOCK_N)
+    return TileMap(_total(tiles), lanes, starts, sizes, tl.cdiv(sizes, 128), tiles, tl.cumsum(tiles, 1))
+
+
+@triton.jit
+def map_tiles(call: Call, lanes: tl.tensor, FORMAT: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> Any:
+    nothing = 0 * lanes
+    if FORMAT.split != "m" and FORMAT.split != "n":
+        total = call.groups * tl.cdiv(call.a.rows, BLOCK_M) * tl.cdiv(call.b.rows, BLOCK_N)
+        result = TileMap(total, lanes, nothing, nothing, nothing, nothing, nothing)
+    elif FORMAT.group_runs == 1:
+        result = _map_groups(call, lanes, FORMAT, BLOCK_M, BLOCK_N)
+    else:
+        scale_blocks, tiles = nothing, nothing
+        for run in tl.static_range(tl.constexpr(FORMAT.group_runs)):
+            groups = _map_groups(call, run * FORMAT.group_lanes + lanes, FORMAT, BLOCK_M, BLOCK_N)
+            scale_blocks = tl.where(lanes == run, _total(groups.scale_blocks), scale_blocks)
+            tiles = tl.where(lanes == run, groups.total, tiles)
+        result = TileMap(_total(tiles), lanes, nothing, nothing, scale_blocks, tiles, tl.cumsum(tiles, 1))
     return result
 
 
 @triton.jit
 def is_outdated(tile_map: TileMap, call: Call, FORMAT: tl.constexpr) -> Any:
-    """Whether `offs`, which cuts M or N, has changed since the map was made."""
+    """Whether `offs` has changed since a map of one run of groups along M or N was made."""
     starts, sizes = _ragged_bounds(call, tile_map.lanes, FORMAT)
     return _total(((starts != tile_map.starts) | (sizes != tile_map.sizes)).to(tl.int32)) != 0
+
+
+@triton.jit
+def _find_lane(index: tl.tensor, tile_map: TileMap) -> Any:
+    """The lane that holds a tile, the tile's index in it, and the blocks of scales before it."""
+    before = tile_map.ends <= index
+    tiles, scale_blocks = tl.where(before, tile_map.tiles, 0), tl.where(before, tile_map.scale_blocks, 0)
+    return _total(before.to(tl.int32)), index - _total(tiles), _total(scale_blocks)
 
 
 @triton.jit
@@ -136,21 +122,23 @@ def _find_group(
 ) -> Any:
     """The product of the group that holds a tile, and the tile's index in it."""
     if FORMAT.split == "m" or FORMAT.split == "n":
-        _, lanes, starts, sizes, tiles, ends = tile_map
-        before = ends <= index
-        group = _total(before.to(tl.int32))
-        index -= _total(tl.where(before, tiles, 0))
-        start = _total(tl.where(lanes == group, starts, 0))
-        size = _total(tl.where(lanes == group, sizes, 0))
-        padded_start = _total(tl.where(before, tl.cdiv(sizes, 128), 0)) * 128
+        group, scale_blocks = 0, 0
+        if FORMAT.group_runs > 1:
+            run, index, scale_blocks = _find_lane(index, tile_map)
+            group = run * FORMAT.group_lanes
+            tile_map = _map_groups(call, group + tile_map.lanes, FORMAT, BLOCK_M, BLOCK_N)
+        lane, index, more_blocks = _find_lane(index, tile_map)
+        group, padded_start = group + lane, 128 * (scale_blocks + more_blocks)
+        start = _total(tl.where(tile_map.lanes == group, tile_map.starts, 0))
+        size = _total(tl.where(tile_map.lanes == group, tile_map.sizes, 0))
         # What lies past the last offset is an empty sum.
         k_units = tl.where(group < call.groups, call.k_units, 0)
         group = tl.minimum(group, call.groups - 1)
         if FORMAT.split == "m":
-            a, b = _from_rows(call.a, group, start, size, padded_start, FORMAT.a), from_stack(call.b, group)
+            a, b = from_rows(call.a, group, start, size, padded_start, FORMAT.a), from_stack(call.b, group)
             out = call.out + lines(call.out, start, call.out_pitch)
         else:
-            a, b = from_stack(call.a, group), _from_rows(call.b, group, start, size // 8 * 8, padded_start, FORMAT.b)
+            a, b = from_stack(call.a, group), from_rows(call.b, group, start, size // 8 * 8, padded_start, FORMAT.b)
             out = call.out + start // 8 * 8
     else:
         tiles = tl.cdiv(call.a.rows, BLOCK_M) * tl.cdiv(call.b.rows, BLOCK_N)
@@ -159,8 +147,8 @@ def _find_group(
         out = call.out + lines(call.out, group, call.out_group_pitch)
         if FORMAT.split == "k":
             start, size = _group_bounds(call, group, call.k_units * 16, 16)
-            a = _view(call.a, group, call.a.rows, start, group * call.a.rows, call.a.origin)
-            b = _view(call.b, group, call.b.rows, start, group * call.b.rows, call.b.origin)
+            a = view(call.a, group, call.a.rows, start, group * call.a.rows, call.a.origin)
+            b = view(call.b, group, call.b.rows, start, group * call.b.rows, call.b.origin)
             k_units = size // 16
         else:
             a, b, k_units = from_stack(call.a, group), from_stack(call.b, group), call.k_units
@@ -181,14 +169,8 @@ def find_tile(
 
 
 @triton.jit
-def row_starts(side: Side, rows: tl.tensor) -> Any:
-    """Pointers to the first bytes of rows. A row past the end repeats the last one, whose copies are never stored."""
-    return side.data + lines(side.data, tl.minimum(rows, side.rows - 1), side.pitch)
-
-
-@triton.jit
 def block_lanes(FORMAT: tl.constexpr) -> Any:
-    """One row with a number for each group, for a Triton kernel."""
+    """One row with a number for each group of a run, for a Triton kernel."""
     return tl.arange(0, FORMAT.group_lanes)[None, :]
 
 

@@ -10,7 +10,7 @@ from triton.experimental.gluon import language as gl
 
 from tilemark.kernels.gemm.arguments import Side
 from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, decode_e4m3, decode_scale, scale_address
-from tilemark.kernels.gemm.tiles import row_starts
+from tilemark.kernels.gemm.views import row_starts
 from tilemark.kernels.runtime.bridge import capability
 
 

@@ -96,9 +96,12 @@ def begin(call: Call, schedule: Schedule, FORMAT: gl.constexpr, SHAPE: gl.conste
     A dense product has yet to wait for that kernel. A grouped one waits here, and searches again if that kernel has
     changed `offs` meanwhile. Warps may differ in that, so the search must hold no barrier.
     """
+    if FORMAT.group_runs > 1:
+        # Such a search reads `offs` more than once, so a change could slip between its readings.
+        follow_previous_kernel()
     agenda, turn = _agenda(call, schedule, FORMAT, SHAPE), gl.to_tensor(0)
     work = find_work(call, agenda, turn, FORMAT, SHAPE)
-    if FORMAT.split != "":
+    if FORMAT.split != "" and FORMAT.group_runs == 1:
         # A block that has no work gets a tile all the same, whose place may be anything.
         follow_previous_kernel(gl.where(agenda.turns > 0, work.row | work.column | work.first | work.last, 0))
         if FORMAT.split != "none" and is_outdated(agenda.tile_map, call, FORMAT):

@@ -63,6 +63,16 @@ def test_more_groups_than_a_warp_has_threads(device, variant):
 
 
 @every_variant
+@pytest.mark.parametrize(("name", "split"), [("rowwise", "m"), ("rowwise", "n"), ("mxfp4", "m")])
+def test_several_runs_of_groups(device, variant, name, split):
+    """Groups at both ends of a run, an empty run, and rows past the last offset, which have a run to themselves."""
+    sizes = np.zeros(128, int)
+    sizes[[0, 31, 32, 100, 127]] = 8, 16, 8, 24, 8
+    product = grouped(name, split, sizes, *((72, 16) if split == "m" else (5, 80)), 32, integers=True)
+    assert_exact(product.run(device, variant), product.expected)
+
+
+@every_variant
 @pytest.mark.parametrize("name", ["rowwise", "nvfp4"])
 @pytest.mark.parametrize("ends", [[-5, 7, 10**9], [20, 3, 24], [2**31 - 1, -(2**31), 1]], ids=str)
 def test_offsets_out_of_order_or_range_write_nothing_outside_the_output(device, variant, name, ends):
