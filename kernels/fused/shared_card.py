@@ -2,7 +2,7 @@
 
 MPS gives a rank a number of SMs, and chooses which ones when a kernel starts. If all ranks start together, the last to
 choose gets only some of its own, and the blocks that are left over wait for others to end: a full persistent grid takes
-twice as long. Clusters make that more likely. So grids here leave SMs to spare, and have no clusters.
+twice as long. Clusters of two make that more likely. So our grids leave SMs to spare, and have no clusters.
 """
 
 from tilemark.kernels.gemm.arguments import most_tiles

@@ -40,7 +40,7 @@ def _predecoded(problem: AnyProblem, device: Device, workspace: Workspace) -> Pl
 
 def library_plan(problem: AnyProblem, device: Device, workspace: Workspace, shares_card: bool = False) -> Plan:
     assert isinstance(problem, Problem)
-    choice = library_model.preferred(problem, shares_card).choice if device.capability == 90 else 0
+    choice = library_model.preferred(problem, device.sm_count, shares_card).choice if device.capability == 90 else 0
     call = partial(cublaslt.prepare, device=device, workspace=workspace, choice=choice)
     return Plan("cublaslt", (Step(call(problem), call),))
 

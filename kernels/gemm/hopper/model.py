@@ -26,6 +26,8 @@ class Costs:
     unpack_launch: float = 1850
     unpack_kibibyte: float = 0.265
     multiply_slab: float = 90.7
+    # With no scales to read, a leapfrogging slab hides part of that.
+    unscaled_leapfrog_slab: float = 55
     multiply_column: float = 0.7
     multiply_16_bit_column: float = 1.95
     scale_column: float = 1.83
@@ -71,7 +73,8 @@ def _step_ns(shape: Shape, problem: AnyProblem, blocks_per_sm: float, costs: Cos
         packed = costs.unpack_mxfp4_slab if problem.recipe.a.type.e8m0 else costs.unpack_nvfp4_slab
         arithmetic = packed if problem.recipe.packed else costs.unpack_fp8_slab
     else:
-        multiply = costs.multiply_slab + shape.width * costs.multiply_column
+        slab = costs.unscaled_leapfrog_slab if shape.leapfrogs and not problem.recipe.a.block_k else costs.multiply_slab
+        multiply = slab + shape.width * costs.multiply_column
         arithmetic = shape.width * costs.scale_column * (scales_by_row(shape, problem)[1] and not is_chained(problem))
         arithmetic *= costs.transposed_scale_share if shape.transposed else 1
     step = overlapped(

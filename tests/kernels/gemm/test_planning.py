@@ -110,7 +110,14 @@ def offer(monkeypatch):
 )
 def test_auto_passes_over_the_library_kernels_that_lose(offer, name, shares_card, choice):
     offer((128, 128, 2, 8), (64, 128, 1, 2), (128, 64, 1, 4), (128, 128, 1, 8))
-    assert library_model.preferred(problem_of(name, 128), shares_card).choice == choice
+    assert library_model.preferred(problem_of(name, 128), 132, shares_card).choice == choice
+
+
+@pytest.mark.parametrize(("m", "choice"), [(1024, 1), (4096, 0)])
+def test_auto_prefers_a_later_suggestion_only_if_it_saves_one_of_few_waves(offer, m, choice):
+    """For every 1024 rows the first tile makes 136, and the second exactly 132."""
+    offer((128, 128, 1, 2), (256, 64, 1, 2))
+    assert library_model.preferred(problem_of("tensorwise", m, 2112, 7168), 132).choice == choice
 
 
 @pytest.mark.parametrize(
