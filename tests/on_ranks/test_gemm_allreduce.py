@@ -86,6 +86,16 @@ def test_ragged_layers_are_exact_on_small_integers(team, memory, variant, name, 
     layer.assert_exact(layer.result())
 
 
+@pytest.mark.parametrize(("variant", "m"), [("fused_push", 11), ("fused_owners", 11), ("fused_owners", 517)])
+def test_the_kernel_for_other_gpus_runs_on_hopper_too(team, memory, monkeypatch, variant, m):
+    if team.device.capability != 90:
+        pytest.skip("every other test runs it here")
+    monkeypatch.setattr("tilemark.kernels.fused.launch.is_hopper", lambda _: False)
+    layer = Layer(team, BLOCKS, m, 4368, 160)
+    scaled_mm_allreduce(team, **layer.place(memory, variant))
+    layer.assert_exact(layer.result())
+
+
 @pytest.mark.parametrize(
     ("name", "variant"),
     [
