@@ -16,7 +16,7 @@ from tilemark.kernels.runtime.team import Team
 
 
 def dependable_sms(team: Team) -> int:
-    """As many as a rank gets wherever its peers' blocks have landed."""
+    """As many as a rank usually gets when it is the last to start. Measured with two ranks and with four."""
     if not team.topology.shares_cards:
         return team.sm_count
     return max(1, team.sm_count * (14 if team.size <= 2 else 11) // 16)
