@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 # A sample is long enough to hide the gap between two graph launches, and short enough to take many.
 _SAMPLE_US = 1000
 _MOST_CALLS = 256
+# Launching a graph takes up to 30 us where ranks share a card, which matters only beside a shorter call than this.
+_BRIEF_US = 250
 # A sample this long needs no lead-in to line the ranks up, and is taken one at a time.
 _LONG_US = 5_000
 _SAMPLES_A_TURN = 5
@@ -133,6 +135,15 @@ class Timer:
         if self.gpu is not None:
             timing.readings.append(telemetry(self.gpu))
 
+    def _calls(self, call_us: float, cycle: int) -> int:
+        calls = self.settings.calls_per_sample or min(_MOST_CALLS, math.ceil(_SAMPLE_US / call_us))
+        return math.ceil(calls / cycle) * cycle
+
+    def _batched(self, rival: Rival, call_us: float, cycle: int) -> Timing:
+        calls = self._calls(call_us, cycle)
+        run = rival.run_once if calls == 1 else self.batch(rival.launch, calls, rival.mode)
+        return Timing(rival.mode, calls, run, calls * call_us)
+
     def _calibrate(self, rival: Rival, cycle: int) -> Timing:
         """Warm up, and find how many calls make a sample."""
         single = Timing(rival.mode, 1, rival.run_once, 0)
@@ -141,10 +152,14 @@ class Timer:
             call_us = min(self._sample(single, _SAMPLES_A_TURN, lead_in=True))
         if self.settings.warmup_calls:
             self.batch(rival.launch, self.settings.warmup_calls, "eager")()
-        calls = self.settings.calls_per_sample or min(_MOST_CALLS, math.ceil(_SAMPLE_US / call_us))
-        calls = math.ceil(calls / cycle) * cycle
-        run = rival.run_once if calls == 1 else self.batch(rival.launch, calls, rival.mode)
-        return Timing(rival.mode, calls, run, calls * call_us)
+        timing = self._batched(rival, call_us, cycle)
+        if call_us < _BRIEF_US:
+            # A lone call's time may be mostly that of launching its graph. Samples would then be short, and each rival
+            # would bear a different share of that.
+            call_us = min(self._sample(timing, 1, lead_in=True))
+            if self._calls(call_us, cycle) > 1.1 * timing.calls:
+                timing = self._batched(rival, call_us, cycle)
+        return timing
 
     def _is_done(self, timing: Timing) -> bool:
         samples = timing.samples_us

@@ -84,6 +84,23 @@ def test_a_hiccup_during_calibration_does_not_shorten_the_samples(measure):
     assert (timing.calls, len(timing.samples_us)) == (pytest.approx(100, abs=1), 15)
 
 
+def test_a_sample_is_full_length_however_long_its_launch_takes(monkeypatch):
+    """Otherwise the same work would measure differently, by the share of the launch in each sample."""
+    now = [0.0]
+    monkeypatch.setattr(timer.time, "perf_counter", lambda: now[0])
+
+    def rival(first_us):
+        def launch(index):
+            now[0] += 1e-6 * (1 if index else first_us)
+
+        return clock.rival(launch)
+
+    clock = timer.Timer(CPU, SlowerTwin(), Settings(), None, lambda: None)
+    timings = clock.measure([rival(10), rival(15)])
+    assert [timing.calls for timing in timings] == [256, 256]
+    assert [timing.median_us for timing in timings] == pytest.approx([2, 2], rel=0.06)
+
+
 def test_a_long_sample_of_calls_that_are_cheaper_together_is_kept(monkeypatch):
     now, samples = [0.0], itertools.count()
     monkeypatch.setattr(timer.time, "perf_counter", lambda: now[0])
