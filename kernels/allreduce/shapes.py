@@ -9,10 +9,14 @@ from tilemark.kernels.allreduce.launching import Shape
 _MIB = 2**20
 # What an SM moves in one step, as four blocks of four warps.
 _THIN_BYTES = 8192
+_WARP_BYTES = 512
 
 
 def low_latency(ranks: int, sm_count: int, size_bytes: int) -> Shape:
     """Twice the threads halve the launches, while their registers can still hold every rank's words."""
+    if ranks > 4 and size_bytes <= _WARP_BYTES * sm_count:
+        # A warp that writes to so many peers is best left alone on its SM.
+        return Shape(1, 1, 4)
     return Shape(4 if size_bytes <= _THIN_BYTES * sm_count or ranks > 4 else 8, 1, 4)
 
 
