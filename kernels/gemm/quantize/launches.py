@@ -20,11 +20,12 @@ class Tile(NamedTuple):
     rows: int
     k: int
     warps: int
+    registers: int | None = None
 
 
 _TILES = {
     ScalingType.TensorWise: Tile(8, 512, 4),
-    ScalingType.BlockWise1x16: Tile(32, 256, 4),
+    ScalingType.BlockWise1x16: Tile(16, 256, 2, registers=96),
     ScalingType.BlockWise1x32: Tile(32, 256, 4),
     ScalingType.BlockWise1x128: Tile(32, 128, 4),
     ScalingType.BlockWise128x128: Tile(128, 128, 8),
@@ -80,9 +81,8 @@ def bind_passes(request: Request, state: Array | None, device: Device) -> tuple[
     groups = (offs.pointer(), offs.size) if offs else (None, 0)
 
     def bind(kernel: Any, grid: tuple[int, int], tile: Tile, *arguments: Any) -> Launch:
-        return device.bind(
-            kernel, grid, matrices, rows, *arguments, tile.rows, tile.k, num_warps=tile.warps, **overlapping(device)
-        )
+        options: dict[str, Any] = {"num_warps": tile.warps, "maxnreg": tile.registers, **overlapping(device)}
+        return device.bind(kernel, grid, matrices, rows, *arguments, tile.rows, tile.k, **options)
 
     def count(tile: Tile, rows: int) -> int:
         return ceil_div(rows, tile.rows) * ceil_div(k, tile.k)
