@@ -19,7 +19,7 @@ from tilemark.kernels.gemm.decode import load_decoded
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.plan import Plan, Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, GroupedProblem, Operand
-from tilemark.kernels.gemm.recipes import BF16, E4M3, FP32, RECIPES, round_up
+from tilemark.kernels.gemm.recipes import BF16, E4M3, FP32, RECIPES, ceil_div, round_up
 from tilemark.kernels.gemm.scales import FIRST_WITH_FP8, decode_scale, output_scale, scale_address
 from tilemark.kernels.gemm.tiles import ALL_COLUMNS, block_lanes, find_tile, map_tiles
 from tilemark.kernels.gemm.views import from_stack, row_starts
@@ -28,14 +28,14 @@ from tilemark.kernels.runtime.bridge import capability
 from tilemark.kernels.runtime.device import Device
 from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
 
-# A block decodes all of K for this many rows.
-ROWS = tl.constexpr(8)
-BLOCK_K = tl.constexpr(1024)
+# A block decodes all of K for some rows, this many values at a time.
+_TILE_VALUES = tl.constexpr(8192)
+_LONGEST_STEP, _SHORTEST_STEP = 1024, 256
 # A row's largest scale becomes 2^6, as 6 * 2^6 fits e4m3; 2^-8 then keeps 0.5 at e4m3's smallest value.
 _TOP_EXPONENT = tl.constexpr(6)
 _EXACT_SPAN = tl.constexpr(14)
-_PASS_US = 2.5
-_PASS_BYTES_PER_US = 3.3e6
+_PASS_US = 3
+_PASS_BYTES_PER_US = 3.8e6
 
 
 class Decoded(NamedTuple):
@@ -70,7 +70,7 @@ def _scale_bytes(
     address = scale_address(side, rows[:, None], first, BLOCKS).to(tl.pointer_type(tl.int32))
     words, byte = tl.load(tl.multiple_of(address, [4, 4]), 2 * first < k_units, 0), tl.arange(0, 4)[None, None, :]
     codes = tl.where(2 * (first[:, :, None] + byte) < k_units, words[:, :, None] >> 8 * byte & 0xFF, 0)
-    return codes.reshape(ROWS, SPAN // 32)
+    return codes.reshape(rows.numel, SPAN // 32)
 
 
 @triton.jit
@@ -87,7 +87,8 @@ def _rebase(
 
     A block has only eight magnitudes, so they are converted once and the codes look them up.
     """
-    codes = _scale_bytes(side, rows, first_k, k_units, FORMAT.a, BLOCK_K)
+    step: tl.constexpr = _TILE_VALUES // rows.numel
+    codes = _scale_bytes(side, rows, first_k, k_units, FORMAT.a, step)
     # A factor that is too small for fp32 stays above zero, so that its values count as rounded.
     factors = (tl.maximum(codes - top[:, None] + (127 + _TOP_EXPONENT), 2) << 23).to(tl.float32, bitcast=True)
     low, high = tl.zeros(codes.shape, tl.uint32), tl.zeros(codes.shape, tl.uint32)
@@ -99,23 +100,23 @@ def _rebase(
             low |= entry << 8 * code
         else:
             high |= entry << 8 * (code - 4)
-    offsets = first_k // BLOCK_K * (BLOCK_K // 8) + tl.arange(0, BLOCK_K // 8)[None, :]
+    offsets = first_k // step * (step // 8) + tl.arange(0, step // 8)[None, :]
     starts = tl.multiple_of(row_starts(side, rows).to(tl.pointer_type(tl.uint32)), 16)[:, None]
-    words = tl.load(starts + offsets, offsets < k_units // 2 * 4, 0).reshape(ROWS, BLOCK_K // 32, 4)
+    words = tl.load(starts + offsets, offsets < k_units // 2 * 4, 0).reshape(rows.numel, step // 32, 4)
     halves: tl.tuple = ()
     for half in tl.static_range(2):
         picked = _pick_bytes(low[:, :, None], high[:, :, None], (words & 0x77777777) >> 16 * half)
         if not CHECK:
             picked |= _pick_bytes(words << 4, words, tl.full((), 0x5140 + 0x2222 * half, tl.uint32)) & 0x80808080
         halves += (picked,)
-    return tl.join(halves[0], halves[1]).reshape(ROWS, BLOCK_K // 4)
+    return tl.join(halves[0], halves[1]).reshape(rows.numel, step // 4)
 
 
 @triton.jit
 def _scale_range(side: Side, rows: tl.tensor, k_units: tl.tensor, FORMAT: tl.constexpr) -> Any:
     """Each row's smallest and largest e8m0 byte."""
-    span: tl.constexpr = 4 * BLOCK_K
-    low, high = tl.full((ROWS, span // 32), 255, tl.int32), tl.zeros((ROWS, span // 32), tl.int32)
+    span: tl.constexpr = 4 * _TILE_VALUES // rows.numel
+    low, high = tl.full((rows.numel, span // 32), 255, tl.int32), tl.zeros((rows.numel, span // 32), tl.int32)
     for first_k in range(0, 16 * k_units, span):
         codes = _scale_bytes(side, rows, first_k, k_units, FORMAT.a, span)
         inside = first_k + 32 * tl.arange(0, span // 32)[None, :] < 16 * k_units
@@ -125,10 +126,10 @@ def _scale_range(side: Side, rows: tl.tensor, k_units: tl.tensor, FORMAT: tl.con
 
 @triton.jit
 def _decode_rows(
-    side: Side, row: tl.tensor, k_units: tl.tensor, decoded: Decoded, first: tl.tensor, FORMAT: tl.constexpr
+    side: Side, rows: tl.tensor, k_units: tl.tensor, decoded: Decoded, first: tl.tensor, FORMAT: tl.constexpr
 ) -> None:
-    """Decode `ROWS` rows of a side. `first` is where the side's rows start in `decoded`."""
-    rows = row + tl.arange(0, ROWS)
+    """Decode some rows of a side. `first` is where the side's rows start in `decoded`."""
+    step: tl.constexpr = _TILE_VALUES // rows.numel
     inside = rows < side.rows
     targets = first + side.origin + rows
     starts = decoded.data + targets.to(tl.int64)[:, None] * k_units * 16
@@ -136,38 +137,40 @@ def _decode_rows(
         low, top = _scale_range(side, rows, k_units, FORMAT)
         tl.store(decoded.scale + targets, decode_scale(top, FORMAT.a) * 2.0**-_TOP_EXPONENT, inside)
         starts = tl.multiple_of(starts.to(tl.pointer_type(tl.uint32)), [16, 16])
-        for block in tl.range(tl.cdiv(k_units, BLOCK_K // 16), num_stages=3):
-            words = block * (BLOCK_K // 4) + tl.arange(0, BLOCK_K // 4)[None, :]
-            rebased = _rebase(side, rows, block * BLOCK_K, k_units, top, FORMAT, False)
+        for block in tl.range(tl.cdiv(k_units, step // 16), num_stages=3):
+            words = block * (step // 4) + tl.arange(0, step // 4)[None, :]
+            rebased = _rebase(side, rows, block * step, k_units, top, FORMAT, False)
             tl.store(starts + words, rebased, inside[:, None] & (words < 4 * k_units))
-        inexact = tl.zeros((ROWS,), tl.uint32)
+        inexact = tl.zeros(rows.shape, tl.uint32)
         # A wide span often comes from all-zero blocks alone, so it is only a reason to look at the values.
         if tl.max(tl.where(inside, top - low, 0), 0) > _EXACT_SPAN:
-            for first_k in range(0, 16 * k_units, BLOCK_K):
+            for first_k in range(0, 16 * k_units, step):
                 inexact |= tl.max(_rebase(side, rows, first_k, k_units, top, FORMAT, True), 1)
         tl.store(decoded.inexact + targets, (inexact != 0).to(tl.int8), inside)
     else:
-        scales = tl.zeros((ROWS,), tl.float32) + output_scale(side, rows, FORMAT.a, FORMAT.two_level)
+        scales = tl.zeros(rows.shape, tl.float32) + output_scale(side, rows, FORMAT.a, FORMAT.two_level)
         tl.store(decoded.scale + targets, scales, inside)
-        for block in tl.range(tl.cdiv(k_units, BLOCK_K // 16), num_stages=3):
-            k = block * BLOCK_K + tl.arange(0, BLOCK_K)[None, :]
-            values = load_decoded(side, rows, block * BLOCK_K, k_units, FORMAT, BLOCK_K)
+        for block in tl.range(tl.cdiv(k_units, step // 16), num_stages=3):
+            k = block * step + tl.arange(0, step)[None, :]
+            values = load_decoded(side, rows, block * step, k_units, FORMAT, step)
             tl.store(starts + k, values, inside[:, None] & (k < 16 * k_units))
 
 
 @triton.jit(do_not_specialize=["call", "a_blocks", "b_first"])
-def decode_operands(call: Call, decoded: Decoded, a_blocks: tl.int32, b_first: tl.int32, FORMAT: tl.constexpr) -> None:
+def decode_operands(
+    call: Call, decoded: Decoded, a_blocks: tl.int32, b_first: tl.int32, FORMAT: tl.constexpr, ROWS: tl.constexpr
+) -> None:
     follow_previous_kernel()
-    index = tl.program_id(0)
+    index, rows = tl.program_id(0), tl.arange(0, ROWS)
     if index >= a_blocks:
         bands = tl.cdiv(call.b.rows, ROWS)
         side = from_stack(call.b, (index - a_blocks) // bands)
-        _decode_rows(side, (index - a_blocks) % bands * ROWS, call.k_units, decoded, b_first, FORMAT)
+        _decode_rows(side, (index - a_blocks) % bands * ROWS + rows, call.k_units, decoded, b_first, FORMAT)
     else:
         tile_map = map_tiles(call, block_lanes(FORMAT), FORMAT, ROWS, ALL_COLUMNS)
         if index < tile_map.total:
             product, row, _ = find_tile(index, call, tile_map, FORMAT, ROWS, ALL_COLUMNS)
-            _decode_rows(product.a, row, product.k_units, decoded, 0, FORMAT)
+            _decode_rows(product.a, row + rows, product.k_units, decoded, 0, FORMAT)
 
 
 @triton.jit
@@ -240,7 +243,9 @@ def prepare(
     data = workspace.array("decoded", (b_first + b_rows, problem.k), E4M3 if rebase else BF16)
     scale = workspace.array("decoded scales", (b_first + b_rows,), FP32)
     marks = workspace.array("inexact rows", (b_first + b_rows,), np.int8, zeroed=True).pointer()
-    a_blocks = most_tiles(problem, ROWS.value, ALL_COLUMNS.value)
+    rows = _TILE_VALUES.value // min(max(triton.next_power_of_2(problem.k), _SHORTEST_STEP), _LONGEST_STEP)
+    a_blocks = most_tiles(problem, rows, ALL_COLUMNS.value)
+    b_blocks = b_rows // problem.n * ceil_div(problem.n, rows)
 
     def bind(kernel: Any, blocks: int, **fixed: Any) -> Step:
         fixed |= {"b_first": b_first, "FORMAT": format_of(problem), **overlapping(device)}
@@ -253,7 +258,7 @@ def prepare(
 
     decoded = Decoded(data.pointer(), scale.pointer(), marks)
     product = multiply(decoded_product(problem, device, data.address, scale.address), device, workspace)
-    steps = [bind(decode_operands, a_blocks + b_rows // ROWS.value, decoded=decoded, a_blocks=a_blocks, num_warps=4)]
+    steps = [bind(decode_operands, a_blocks + b_blocks, decoded=decoded, a_blocks=a_blocks, ROWS=rows, num_warps=4)]
     steps += map(through_decoded, product.steps)
     if rebase:
         tile = tiled.choose_tile(problem)

@@ -22,7 +22,7 @@ every_recipe = pytest.mark.parametrize("name", RECIPES)
 
 @every_recipe
 @every_variant
-@pytest.mark.parametrize("shape", [(1, 48, 672), (19, 80, 160), (131, 144, 160)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 48, 672), (19, 80, 352), (131, 144, 160)], ids=str)
 def test_small_integers_are_exact(device, name, variant, shape):
     product = dense(name, *shape, integers=True).with_bias()
     assert_exact(product.run(device, variant), product.expected)
