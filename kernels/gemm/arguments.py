@@ -96,7 +96,14 @@ def _pitch(array: Array, axis: int, unit_axis: int) -> int:
 def _side(operand: Operand, scaling: Scaling, rows: int, k: int, row_axis: int, k_axis: int) -> Side:
     data, scale = operand.data, operand.scale
     along = round_up(scaling.blocks(rows, k)[1], 4)
-    scale_pitch = ceil_div(along, 4) if scaling.swizzled else along if scaling.block_rows == 128 else rows
+    scale_size = scale.size // data.shape[0] if len(data.shape) == 3 else scale.size
+    if scaling.swizzled:
+        scale_pitch = ceil_div(along, 4)
+    elif scaling.block_rows == 128:
+        scale_pitch = along
+    else:
+        # A row's only scale serves for every block along K.
+        scale_pitch = rows if scale_size > rows else 0
     return Side(
         data.pointer(),
         scale.pointer(np.uint8 if scaling.swizzled else None),
@@ -105,7 +112,7 @@ def _side(operand: Operand, scaling: Scaling, rows: int, k: int, row_axis: int, 
         _pitch(data, row_axis, k_axis),
         _pitch(data, -3, k_axis),
         scale_pitch,
-        scale.size // data.shape[0] if len(data.shape) == 3 else scale.size,
+        scale_size,
         0,
     )
 

@@ -7,19 +7,12 @@ import triton
 import triton.language as tl
 
 from tilemark.kernels.gemm.arguments import Side
-from tilemark.kernels.gemm.problem import AnyProblem, Problem
 from tilemark.kernels.gemm.scales import scale_address
 from tilemark.kernels.gemm.views import row_starts
 from tilemark.kernels.runtime.bridge import capability, thread_ids
 
-_MOST_WEIGHT_BYTES = 2**24
 # A line of scales serves at least this many rows.
 _ROWS_A_LINE = tl.constexpr(8)
-
-
-def has_head_start(problem: AnyProblem) -> bool:
-    """Lines that are asked for too far ahead are evicted before their use, so only small weights gain."""
-    return isinstance(problem, Problem) and problem.b.data.size * problem.b.data.dtype.itemsize <= _MOST_WEIGHT_BYTES
 
 
 @triton.jit

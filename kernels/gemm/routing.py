@@ -20,7 +20,7 @@ def _library_wins(problem: Problem, device: Device, own_us: float) -> bool:
 
 
 def _by_estimate(problem: AnyProblem, device: Device) -> str:
-    estimates = {"persistent": model.choose(problem, device.sm_count)[0]}
+    estimates = {"persistent": model.choose(persistent.as_run(problem), device.sm_count)[0]}
     if typical_sizes(problem)[0] <= (_MOST_STREAMED_ROWS if problem.recipe.a.swizzled else 16):
         estimates["streaming"] = streaming_model.choose(problem, device.sm_count)[0]
     if problem.recipe.a.swizzled:

@@ -14,10 +14,10 @@ from triton.experimental.gluon.language.nvidia.ampere import mma_v2
 from tilemark.kernels.gemm import tiled
 from tilemark.kernels.gemm.arguments import Call, call_of, format_of, most_tiles
 from tilemark.kernels.gemm.epilogue import apply_factors, load_factors, store_tile
-from tilemark.kernels.gemm.head_start import has_head_start, prefetch_weights
+from tilemark.kernels.gemm.head_start import prefetch_weights
 from tilemark.kernels.gemm.plan import Plan, Workspace, kernel_step
 from tilemark.kernels.gemm.posted_sums import join_posted, slot_words
-from tilemark.kernels.gemm.problem import AnyProblem
+from tilemark.kernels.gemm.problem import AnyProblem, Problem
 from tilemark.kernels.gemm.recipes import FP32, ceil_div
 from tilemark.kernels.gemm.scales import scale_address
 from tilemark.kernels.gemm.streaming_model import Shape, choose
@@ -28,6 +28,8 @@ from tilemark.kernels.runtime.overlap import follow_previous_kernel, overlapping
 
 # For all SMs together.
 _HEAD_START_BYTES = 12 * 2**20
+# Lines that are asked for too far ahead are evicted before their use, so only small weights gain.
+_MOST_WEIGHT_BYTES = 2**24
 
 
 @gluon.constexpr_function
@@ -152,8 +154,10 @@ def streaming_gemm(
 
 def _head_start(problem: AnyProblem, device: Device, shape: Shape, splits: int) -> int:
     """The bytes of each row that a block asks for ahead."""
+    if not isinstance(problem, Problem) or problem.b.data.size * problem.b.data.dtype.itemsize > _MOST_WEIGHT_BYTES:
+        return 0
     blocks = min(ceil_div(problem.n, shape.n) * splits, device.sm_count * shape.resident)
-    return _HEAD_START_BYTES // (blocks * shape.n) // 128 * 128 if has_head_start(problem) else 0
+    return _HEAD_START_BYTES // (blocks * shape.n) // 128 * 128
 
 
 def plan_with(problem: AnyProblem, device: Device, workspace: Workspace, shape: Shape, splits: int) -> Plan:

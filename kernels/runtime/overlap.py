@@ -8,9 +8,13 @@ from tilemark.kernels.runtime.device import Device
 
 
 @triton.jit
-def await_earlier_kernels() -> None:
-    """Comes before any access to memory, which keeps the stream's order."""
-    if capability() >= 90:
+def await_earlier_kernels(ready: tl.tensor = 0) -> None:
+    """Comes before any access to memory, which keeps the stream's order.
+
+    `ready` is any int32 that is never negative. Testing it keeps the assembler from moving the wait ahead of the
+    arithmetic that makes it, which then overlaps the previous kernel.
+    """
+    if capability() >= 90 and ready >= 0:
         tl.extra.cuda.gdc_wait()
 
 
@@ -26,14 +30,9 @@ def admit_next_kernel() -> None:
 
 @triton.jit
 def follow_previous_kernel(ready: tl.tensor = 0) -> None:
-    """Both of the above.
-
-    `ready` is any int32 that is never negative. Testing it keeps the assembler from moving the wait ahead of the
-    arithmetic that makes it, which then overlaps the previous kernel.
-    """
-    if ready >= 0:
-        await_earlier_kernels()
-        admit_next_kernel()
+    """Both of the above."""
+    await_earlier_kernels(ready)
+    admit_next_kernel()
 
 
 def overlapping(device: Device) -> dict[str, bool]:

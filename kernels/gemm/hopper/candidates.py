@@ -94,8 +94,8 @@ def _fitted(shape: Shape, problem: AnyProblem) -> Shape:
 
 def _suits(shape: Shape, problem: AnyProblem) -> bool:
     m, n, _ = typical_sizes(problem)
-    if isinstance(problem, GroupedProblem) and (shape.width, shape.resident) == (128, 2):
-        # It gains little with equal groups, and loses up to a fifth with unequal ones.
+    if isinstance(problem, GroupedProblem) and (shape.width, shape.resident) in ((8, 2), (128, 2)):
+        # These gain little with equal groups, and lose up to a fifth with unequal ones.
         return False
     if shape.courier:
         # Every thread of a warpgroup needs 16 bytes of the tile to itself.

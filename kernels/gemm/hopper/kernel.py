@@ -14,11 +14,12 @@ from tilemark.kernels.gemm.hopper.output import join_parts, make_outboxes, prefe
 from tilemark.kernels.gemm.hopper.pipeline import Ring, fill, make_ring
 from tilemark.kernels.gemm.hopper.registers import helper_registers, multiplier_registers, registers_at_launch
 from tilemark.kernels.gemm.hopper.schedule import Schedule
-from tilemark.kernels.gemm.hopper.work import Agenda, Work, begin, find_work, next_work, prefetch_first_weights, take_up
+from tilemark.kernels.gemm.hopper.succession import HeadStart, admitting_step, prefetch_first_weights
+from tilemark.kernels.gemm.hopper.work import Agenda, Work, begin, draft_agenda, find_work, next_work, take_up
 from tilemark.kernels.gemm.partial_sums import PartialSums
 from tilemark.kernels.gemm.recipes import ScalingType
 from tilemark.kernels.runtime.bridge import specialize
-from tilemark.kernels.runtime.overlap import await_earlier_kernels, follow_previous_kernel
+from tilemark.kernels.runtime.overlap import admit_next_kernel, await_earlier_kernels
 
 
 @gluon.jit
@@ -41,20 +42,24 @@ def _load(
     descriptor: tma.tensor_descriptor,
     call: Call,
     schedule: Schedule,
+    lead: gl.tensor,
     LEFT: gl.constexpr,
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> None:
     rows: gl.constexpr = SHAPE.slab_rows if LEFT else SHAPE.right_rows
     scales: gl.constexpr = _staged_scales(FORMAT, SHAPE, LEFT)
-    agenda, work = begin(call, schedule, FORMAT, SHAPE)
+    agenda, work = begin(call, schedule, draft_agenda(call, schedule, FORMAT, SHAPE), FORMAT, SHAPE)
     position = (gl.to_tensor(0), gl.to_tensor(0))
     for turn in range(agenda.turns):
         work = take_up(work, call, FORMAT)
         side = work.product.b if SHAPE.transposed == LEFT else work.product.a
         buffers, row = (ring.left, _origins(work, SHAPE)[0]) if LEFT else (ring.right, _origins(work, SHAPE)[1])
         opening = turn == 0 if FORMAT.split == "" else False
-        position = fill(ring, buffers, position, descriptor, side, row, work.first, work.last, opening, rows, scales)
+        admitting = None if SHAPE.transposed == LEFT else admitting_step(agenda, turn, work, lead)
+        position = fill(
+            buffers, position, descriptor, side, row, work.first, work.last, opening, admitting, rows, scales
+        )
         work = next_work(call, agenda, turn, work, FORMAT, SHAPE)
 
 
@@ -66,16 +71,19 @@ def _multiply(
     call: Call,
     sums: PartialSums,
     schedule: Schedule,
-    head_start: gl.tensor,
+    head_start: HeadStart,
     GROUP: gl.constexpr,
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> None:
-    agenda, work = begin(call, schedule, FORMAT, SHAPE)
+    agenda = draft_agenda(call, schedule, FORMAT, SHAPE)
+    if GROUP == 0:
+        prefetch_first_weights(call, agenda, head_start.steps, FORMAT, SHAPE)
+    agenda, work = begin(call, schedule, agenda, FORMAT, SHAPE)
     if FORMAT.split == "":
-        if GROUP == 0:
-            prefetch_first_weights(call, agenda, head_start, FORMAT, SHAPE)
-        follow_previous_kernel()
+        await_earlier_kernels()
+    if head_start.lead == 0:
+        admit_next_kernel()
     position = (gl.to_tensor(0), gl.to_tensor(0))
     if SHAPE.warpgroups - 1 == GROUP:
         baton("arrive", 0, SHAPE)
@@ -126,7 +134,7 @@ def _carry(
     FORMAT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> None:
-    agenda, _ = begin(call, schedule, FORMAT, SHAPE)
+    agenda = draft_agenda(call, schedule, FORMAT, SHAPE)
     await_earlier_kernels()
     for turn in range(agenda.turns - 1):
         take_over(handover, turn)
@@ -141,7 +149,7 @@ def persistent_gemm(
     call: Call,
     sums: PartialSums,
     schedule: Schedule,
-    head_start: gl.tensor,
+    head_start: HeadStart,
     cargo: gl.tuple,
     DELIVER: gl.constexpr,
     FORMAT: gl.constexpr,
@@ -163,9 +171,9 @@ def persistent_gemm(
         (second, many, _multiply, (ring, outboxes[1], handover, call, sums, schedule, head_start, 1, FORMAT, SHAPE)),
         (third, many, _multiply, (ring, outboxes[2], handover, call, sums, schedule, head_start, 2, FORMAT, SHAPE)),
         (2 * SHAPE.courier, few, _carry, (handover, call, schedule, cargo, DELIVER, FORMAT, SHAPE)),
-        (1, few, _load, (ring, left, call, schedule, True, FORMAT, SHAPE)),
-        (1, few, _load, (ring, right, call, schedule, False, FORMAT, SHAPE)),
+        (1, few, _load, (ring, left, call, schedule, head_start.lead, True, FORMAT, SHAPE)),
+        (1, few, _load, (ring, right, call, schedule, head_start.lead, False, FORMAT, SHAPE)),
     )
     if SHAPE.courier:
-        agenda, _ = begin(call, schedule, FORMAT, SHAPE)
+        agenda = draft_agenda(call, schedule, FORMAT, SHAPE)
         _deliver(call, agenda, agenda.turns - 1, cargo, DELIVER, True, FORMAT, SHAPE)

@@ -8,22 +8,19 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from tilemark.kernels.gemm.arguments import PITCH_BYTES, Call, Side, call_of, format_of, most_tiles
-from tilemark.kernels.gemm.head_start import has_head_start
 from tilemark.kernels.gemm.hopper.kernel import persistent_gemm
 from tilemark.kernels.gemm.hopper.output import PIECE
 from tilemark.kernels.gemm.hopper.pipeline import SLAB, Shape
 from tilemark.kernels.gemm.hopper.registers import registers_at_launch
 from tilemark.kernels.gemm.hopper.right_operand import unpack_right
 from tilemark.kernels.gemm.hopper.schedule import Schedule, deal
+from tilemark.kernels.gemm.hopper.succession import head_start_of
 from tilemark.kernels.gemm.plan import Step, Workspace, kernel_step
 from tilemark.kernels.gemm.problem import AnyProblem, Problem
 from tilemark.kernels.gemm.recipes import ceil_div
 from tilemark.kernels.runtime.bridge import Pointer, ShortDescriptor
 from tilemark.kernels.runtime.device import Device
 from tilemark.kernels.runtime.overlap import overlapping
-
-# For all blocks together.
-_HEAD_START_BYTES = 2**22
 
 
 class Grid(NamedTuple):
@@ -72,16 +69,6 @@ def steps_along_k(problem: AnyProblem) -> int:
     return ceil_div(problem.k * problem.a.data.dtype.itemsize, 128)
 
 
-def head_start_steps(problem: AnyProblem, sm_count: int, shape: Shape, grid: Grid) -> int:
-    """Asking for weights takes about a microsecond, which only a block that starts early has to spare."""
-    early = grid.blocks <= sm_count * (shape.resident - 1) and not problem.recipe.a.swizzled
-    weights = problem.n * problem.k
-    worthwhile = (problem.k >= 2048 or weights >= 2**22) and problem.m <= (128 if weights <= 2**23 else 64)
-    if not (early and worthwhile and has_head_start(problem)):
-        return 0
-    return ceil_div(_HEAD_START_BYTES * ceil_div(problem.m, shape.m), 128 * shape.n * grid.blocks)
-
-
 def steps_with(
     problem: AnyProblem,
     device: Device,
@@ -128,7 +115,7 @@ def steps_with(
         addresses,
         sums=workspace.partial_sums(sharers * shape.height * shape.width, sharers * shape.warpgroups),
         schedule=schedule,
-        head_start=head_start_steps(problem, device.sm_count, shape, grid),
+        head_start=head_start_of(problem, device.sm_count, shape, grid.blocks),
         DELIVER=delivery.function,
         FORMAT=format_of(problem),
         SHAPE=shape,

@@ -33,17 +33,17 @@ def _chained(
     """Leave the sums in the tensor core, and release a stage once the step after it has been issued."""
     for step in range(steps):
         stage = position[0]
-        mbarrier.wait(ring.full.index(stage), position[1])
+        mbarrier.wait(ring.right.full.index(stage), position[1])
         right = ring.right.data.index(stage).permute((1, 0))
         pending: gl.tuple = ()
         for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
             left = ring.left.data.index((stage * SHAPE.warpgroups + GROUP) * SHAPE.slabs + slab)
             pending += (warpgroup_mma(left, right, totals[slab], is_async=True),)
         totals = _settle(pending, SHAPE.slabs)
-        mbarrier.arrive(ring.empty.index(previous(position, SHAPE)), pred=step > 0)
+        mbarrier.arrive(ring.right.empty.index(previous(position, SHAPE)), pred=step > 0)
         position = advance(position, SHAPE.stages)
     totals = _settle(totals, 0)
-    mbarrier.arrive(ring.empty.index(previous(position, SHAPE)), pred=steps > 0)
+    mbarrier.arrive(ring.right.empty.index(previous(position, SHAPE)), pred=steps > 0)
     return totals, position
 
 
@@ -89,7 +89,7 @@ def _unpacking(
     layout: gl.constexpr = gl.DotOperandLayout(0, totals[0].type.layout, 2)
     for step in range(steps):
         stage = position[0]
-        mbarrier.wait(ring.full.index(stage), position[1])
+        mbarrier.wait(ring.left.full.index(stage), position[1])
         right = ring.right.data.index(stage).permute((1, 0))
         pending: gl.tuple = ()
         for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):
@@ -97,11 +97,15 @@ def _unpacking(
             left = gl.convert_layout(
                 _unpacked_slab(ring, slot, units_left - 8 * step, FORMAT), layout, assert_trivial=True
             )
+            if slab == 0 and SHAPE.shallow:
+                mbarrier.wait(ring.right.full.index(stage), position[1])
             baton("sync", GROUP, SHAPE)
             pending += (warpgroup_mma(left, right, totals[slab], is_async=True),)
             baton("arrive", GROUP + 1, SHAPE)
+        if SHAPE.shallow:
+            mbarrier.arrive(ring.left.empty.index(stage))
         totals = _settle(pending, 0)
-        mbarrier.arrive(ring.empty.index(stage))
+        mbarrier.arrive(ring.right.empty.index(stage))
         position = advance(position, SHAPE.stages)
     restored: gl.tuple = ()
     for slab in gl.static_range(gl.constexpr(SHAPE.slabs)):

@@ -8,9 +8,10 @@ import numpy as np
 from tilemark.kernels.gemm.arguments import most_tiles
 from tilemark.kernels.gemm.estimates import memory_us, overlapped
 from tilemark.kernels.gemm.hopper.candidates import is_chained, options, scales_by_row, stage_bytes
-from tilemark.kernels.gemm.hopper.launch import Grid, head_start_steps, steps_along_k
+from tilemark.kernels.gemm.hopper.launch import Grid, steps_along_k
 from tilemark.kernels.gemm.hopper.pipeline import Shape
 from tilemark.kernels.gemm.hopper.schedule import deal
+from tilemark.kernels.gemm.hopper.succession import head_start_of
 from tilemark.kernels.gemm.problem import AnyProblem, Problem, Split
 from tilemark.kernels.gemm.recipes import ceil_div
 
@@ -19,48 +20,55 @@ from tilemark.kernels.gemm.recipes import ceil_div
 class Costs:
     """Nanoseconds and ratios. A column is one row of the right operand against one slab, for one step."""
 
-    launch: float = 1400
+    launch: float = 1580
     # A grid that leaves no room for a second cannot set itself up while the previous kernel runs.
-    launch_alone: float = 604
-    head_start: float = 389
-    unpack_launch: float = 1850
-    unpack_kibibyte: float = 0.265
-    multiply_slab: float = 90.7
+    launch_alone: float = 501
+    head_start: float = 538
+    unpack_launch: float = 2120
+    unpack_kibibyte: float = 0.272
+    multiply_slab: float = 98.9
     # With no scales to read, a leapfrogging slab hides part of that.
-    unscaled_leapfrog_slab: float = 55
-    multiply_column: float = 0.7
-    multiply_16_bit_column: float = 1.95
-    scale_column: float = 1.83
-    leapfrog_share: float = 0.385
-    unpack_nvfp4_slab: float = 137
-    unpack_fp8_slab: float = 244
-    unpack_mxfp4_slab: float = 226
-    unpack_beside_multiply: float = 16.1
-    step_latency: float = 134
-    unscaled_step_latency: float = 117
+    unscaled_leapfrog_slab: float = 66.4
+    multiply_column: float = 0.576
+    multiply_16_bit_column: float = 1.74
+    scale_column: float = 1.09
+    # Columns' scales are read from shared memory, which holds up the other warpgroups' multiplications.
+    scale_contention: float = 0.456
+    leapfrog_share: float = 0.888
+    unpack_nvfp4_slab: float = 202
+    unpack_fp8_slab: float = 251
+    unpack_mxfp4_slab: float = 211
+    unpack_beside_multiply: float = 13.5
+    step_latency: float = 129
+    unscaled_step_latency: float = 59.1
     # Blocks that start early take any free place, so some share an SM while others have none.
-    second_block: float = 0.205
-    load_latency: float = 1110
-    load_kibibyte: float = 4.14
-    cache_kibibyte: float = 0.126
+    second_block: float = 0.078
+    load_latency: float = 990
+    load_kibibyte: float = 7.71
+    cache_kibibyte: float = 0.135
     # A's rows, and weights that a pair of blocks shares, put less load on L2 than other bytes.
-    activation_share: float = 0.392
-    paired_share: float = 0.644
-    memory_factor: float = 0.916
+    activation_share: float = 0.273
+    paired_share: float = 0.535
+    memory_factor: float = 0.85
     # When some SMs are idle, they are seldom spread evenly over the paths to memory.
-    uneven_memory: float = 0.369
+    uneven_memory: float = 0.264
     # Nor are they when some have two blocks and others one.
-    uneven_blocks: float = 0.376
-    transposed_scale_share: float = 0.921
-    three_warpgroups: float = 1.04
-    earlier_tile_share: float = 0.75
-    tile: float = 117
-    store_column: float = 3.7
-    post_column: float = 2.82
-    join: float = 572
-    join_alone: float = 857
-    join_part: float = 61.2
-    join_column: float = 3.78
+    uneven_blocks: float = 0.225
+    # Memory is kept less busy by a second block on each SM, by a short ring, and by tiles that are cut.
+    two_blocks: float = 1.02
+    short_ring: float = 0.674
+    cut_memory: float = 1.06
+    transposed_scale_share: float = 0.875
+    three_warpgroups: float = 1.01
+    three_narrow_warpgroups: float = 0.749
+    earlier_tile_share: float = 1.36
+    tile: float = 33.3
+    store_column: float = 3.44
+    post_column: float = 2.43
+    join: float = 674
+    join_alone: float = 171
+    join_part: float = 34.5
+    join_column: float = 3.74
 
 
 COSTS = Costs()
@@ -77,15 +85,17 @@ def _step_ns(shape: Shape, problem: AnyProblem, blocks_per_sm: float, costs: Cos
         multiply = slab + shape.width * costs.multiply_column
         arithmetic = shape.width * costs.scale_column * (scales_by_row(shape, problem)[1] and not is_chained(problem))
         arithmetic *= costs.transposed_scale_share if shape.transposed else 1
+    contention = 0 if problem.recipe.a.swizzled else costs.scale_contention
     step = overlapped(
         shape.slabs * (multiply + arithmetic * (costs.leapfrog_share if shape.leapfrogs else 1)),
         costs.step_latency if problem.recipe.a.block_k else costs.unscaled_step_latency,
-        blocks_per_sm * shape.warpgroups * shape.slabs * multiply,
+        blocks_per_sm * shape.warpgroups * shape.slabs * (multiply + arithmetic * contention),
         blocks_per_sm * shape.warpgroups * shape.slabs * arithmetic,
         blocks_per_sm * stage_bytes(shape, problem) / 1024 * costs.load_kibibyte,
         costs.load_latency / (shape.stages - 1),
     )
-    return step * (costs.three_warpgroups if shape.warpgroups == 3 else 1)
+    crowding = costs.three_warpgroups if shape.width > 64 else costs.three_narrow_warpgroups
+    return step * (crowding if shape.warpgroups == 3 else 1)
 
 
 def _cache_kibibytes(shape: Shape, grid: Grid, problem: AnyProblem, costs: Costs) -> float:
@@ -119,7 +129,7 @@ def _start_ns(shape: Shape, grid: Grid, problem: AnyProblem, sm_count: int, cost
     if problem.recipe.a.swizzled:
         rows = problem.m if shape.transposed else problem.n
         total += costs.unpack_launch + rows * problem.k * 2.5 / 1024 * costs.unpack_kibibyte
-    return total - costs.head_start * bool(head_start_steps(problem, sm_count, shape, grid))
+    return total - costs.head_start * bool(head_start_of(problem, sm_count, shape, grid.blocks).steps)
 
 
 def _work_ns(shape: Shape, grid: Grid, tiles: int, problem: AnyProblem, sm_count: int, costs: Costs) -> float:
@@ -131,9 +141,11 @@ def _work_ns(shape: Shape, grid: Grid, tiles: int, problem: AnyProblem, sm_count
     stacked = costs.second_block * (shape.resident == 2 and sm_count < 2 * blocks < 2 * sm_count)
     step = _step_ns(shape, problem, blocks_per_sm + stacked, costs) / blocks_per_sm
     cache = tiles * steps * cache_kibibytes * costs.cache_kibibyte * 132 / sm_count
-    memory = 1000 * memory_us(problem, sm_count) * costs.memory_factor
+    memory = 1000 * memory_us(problem, sm_count) * costs.memory_factor * (costs.cut_memory if shared_tiles else 1)
+    if steps > shape.stages:
+        memory *= 1 + costs.short_ring / shape.stages
     if blocks_per_sm == 2:
-        memory *= 1 + costs.uneven_blocks * (2 * sm_count / blocks - 1)
+        memory *= costs.two_blocks + costs.uneven_blocks * (2 * sm_count / blocks - 1)
 
     def round_ns(count: float, workers: float, own_steps: int) -> float:
         """`workers` blocks that do `count` tiles at once share L2 and memory among them."""

@@ -18,7 +18,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 
 from tilemark.kernels.gemm.arguments import Side
 from tilemark.kernels.gemm.scales import scale_address
-from tilemark.kernels.runtime.overlap import await_earlier_kernels
+from tilemark.kernels.runtime.overlap import admit_next_kernel, await_earlier_kernels
 
 SLAB = gl.constexpr(64)
 
@@ -51,6 +51,11 @@ class Shape:
         return self.warpgroups == self.slabs == self.resident == 1 and not self.courier
 
     @property
+    def shallow(self) -> bool:
+        """Whether the ring is so short that a microscaled left operand must not wait for the right one's stages."""
+        return self.stages == 2
+
+    @property
     def height(self) -> int:
         return 64 * self.warpgroups * self.slabs
 
@@ -73,19 +78,22 @@ class Shape:
 
 
 class Buffers(NamedTuple):
-    """One operand's part of every stage: boxes of rows, and each box's scales."""
+    """One operand's part of every stage: boxes of rows, and each box's scales.
+
+    A stage's `full` barrier opens when its bytes have landed, and `empty` when every warpgroup has read them.
+    """
 
     data: Any
     scales: Any
+    full: Any
+    empty: Any
 
 
 class Ring(NamedTuple):
-    """A stage's `full` barrier opens when its bytes have landed, and `empty` when every warpgroup has read them."""
+    """Both operands have the same barriers, unless they are microscaled and the ring is `shallow`."""
 
     left: Any
     right: Any
-    full: Any
-    empty: Any
 
 
 @gluon.constexpr_function
@@ -100,14 +108,28 @@ def _scale_words(blocks: Any, rows: int, filled: int, left: bool) -> int:
 
 
 @gluon.jit
-def _buffers(descriptor: tma.tensor_descriptor, BLOCKS: gl.constexpr, LEFT: gl.constexpr, SHAPE: gl.constexpr) -> Any:
+def _buffers(
+    descriptor: tma.tensor_descriptor, barriers: gl.tuple, BLOCKS: gl.constexpr, LEFT: gl.constexpr, SHAPE: gl.constexpr
+) -> Any:
     rows: gl.constexpr = descriptor.block_shape[0]
     boxes: gl.constexpr = SHAPE.stages * (SHAPE.warpgroups * SHAPE.slabs if LEFT else 1)
     words: gl.constexpr = _scale_words(BLOCKS, rows, SHAPE.slab_rows if LEFT else SHAPE.right_rows, LEFT)
     return Buffers(
         gl.allocate_shared_memory(descriptor.dtype, [boxes, rows, descriptor.block_shape[1]], descriptor.layout),
         gl.allocate_shared_memory(gl.float32, [boxes, words], gl.SwizzledSharedLayout(1, 1, 1, [0])),
+        barriers[0],
+        barriers[1],
     )
+
+
+@gluon.jit
+def _barriers(ARRIVALS: gl.constexpr, SHAPE: gl.constexpr) -> Any:
+    full = gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout())
+    empty = gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout())
+    for stage in gl.static_range(gl.constexpr(SHAPE.stages)):
+        mbarrier.init(full.index(stage), ARRIVALS)
+        mbarrier.init(empty.index(stage), SHAPE.warpgroups)
+    return full, empty
 
 
 @gluon.jit
@@ -118,16 +140,15 @@ def make_ring(
     RIGHT: gl.constexpr,
     SHAPE: gl.constexpr,
 ) -> Any:
-    ring = Ring(
-        _buffers(left, LEFT, True, SHAPE),
-        _buffers(right, RIGHT, False, SHAPE),
-        gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout()),
-        gl.allocate_shared_memory(gl.int64, [SHAPE.stages, 1], mbarrier.MBarrierLayout()),
-    )
-    for stage in gl.static_range(gl.constexpr(SHAPE.stages)):
-        # Each loading warp arrives once for its bulk copies, and each of its threads once for the scales.
-        mbarrier.init(ring.full.index(stage), (33 if LEFT.k else 1) + (33 if RIGHT.k else 1))
-        mbarrier.init(ring.empty.index(stage), SHAPE.warpgroups)
+    # Each loading warp arrives once for its bulk copies, and each of its threads once for the scales.
+    left_arrivals: gl.constexpr = 33 if LEFT.k else 1
+    right_arrivals: gl.constexpr = 33 if RIGHT.k else 1
+    if LEFT.swizzled and SHAPE.shallow:
+        left_barriers, right_barriers = _barriers(left_arrivals, SHAPE), _barriers(right_arrivals, SHAPE)
+    else:
+        left_barriers = _barriers(left_arrivals + right_arrivals, SHAPE)
+        right_barriers = left_barriers
+    ring = Ring(_buffers(left, left_barriers, LEFT, True, SHAPE), _buffers(right, right_barriers, RIGHT, False, SHAPE))
     fence_async_shared()
     return ring
 
@@ -168,7 +189,6 @@ def _copy_scales(
 
 @gluon.jit
 def fill(
-    ring: Ring,
     buffers: Buffers,
     position: gl.tuple,
     descriptor: tma.tensor_descriptor,
@@ -177,18 +197,20 @@ def fill(
     first: gl.tensor,
     last: gl.tensor,
     opening: gl.tensor,
+    admitting: gl.tensor | None,
     ROWS: gl.constexpr,
     BLOCKS: gl.constexpr,
 ) -> Any:
     """Load one operand of a tile, `ROWS` to a box, from step `first` to step `last`. Return the next position.
 
-    The `opening` call waits for the previous kernel, as late as it can: what comes before then costs no time.
+    The `opening` call waits for the previous kernel, as late as it can: what comes before then costs no time. The next
+    kernel may start after the `admitting` step, if there is one.
     """
-    boxes: gl.constexpr = buffers.data.shape[0] // ring.full.shape[0]
+    boxes: gl.constexpr = buffers.data.shape[0] // buffers.full.shape[0]
     for step in range(first, last):
         stage = position[0]
-        full = ring.full.index(stage)
-        mbarrier.wait(ring.empty.index(stage), position[1] ^ 1)
+        full = buffers.full.index(stage)
+        mbarrier.wait(buffers.empty.index(stage), position[1] ^ 1)
         mbarrier.expect(full, boxes * ROWS * descriptor.block_type.nbytes // descriptor.block_shape[0])
         if opening & (step == first):
             await_earlier_kernels()
@@ -200,5 +222,7 @@ def fill(
                 scales = buffers.scales.index(stage * boxes + box)
                 _copy_scales(scales, side, first_row + box * ROWS, step, descriptor.block_shape[0], BLOCKS)
             async_copy.mbarrier_arrive(full, increment_count=False)
-        position = advance(position, ring.full.shape[0])
+        if admitting is not None and step == admitting:
+            admit_next_kernel()
+        position = advance(position, buffers.full.shape[0])
     return position

@@ -54,7 +54,7 @@ def _in_step(
     # A lone slab's multiplication is too short to hide the latency of its scales too.
     early: gl.constexpr = SCALED and SHAPE.slabs == 1 and not cramped
     partial = totals[0]
-    mbarrier.wait(ring.full.index(position[0]), position[1], pred=steps > 0)
+    mbarrier.wait(ring.right.full.index(position[0]), position[1], pred=steps > 0)
     for step in range(steps):
         stage, following = position[0], advance(position, SHAPE.stages)
         right = ring.right.data.index(stage).permute((1, 0))
@@ -67,9 +67,9 @@ def _in_step(
             pending = warpgroup_mma(ring.left.data.index(slot), right, partial, use_acc=False, is_async=True)
             baton("arrive", GROUP + 1, SHAPE)
             if slab == 0:
-                mbarrier.arrive(ring.empty.index(previous(position, SHAPE)), pred=step > 0)
+                mbarrier.arrive(ring.right.empty.index(previous(position, SHAPE)), pred=step > 0)
             if slab == SHAPE.slabs - 1:
-                mbarrier.wait(ring.full.index(following[0]), following[1], pred=step + 1 < steps)
+                mbarrier.wait(ring.right.full.index(following[0]), following[1], pred=step + 1 < steps)
             if cramped:
                 factor = _slab_scale(ring, slot, layout)
             elif SCALED and not early:
@@ -83,14 +83,14 @@ def _in_step(
                 total = gl.fma(partial, factor, totals[slab])
             updated += (_pinned(total),)
         totals, position = updated, following
-    mbarrier.arrive(ring.empty.index(previous(position, SHAPE)), pred=steps > 0)
+    mbarrier.arrive(ring.right.empty.index(previous(position, SHAPE)), pred=steps > 0)
     return totals, position
 
 
 @gluon.jit
 def _multiply_stage(ring: Ring, position: gl.tuple, spare: gl.tensor) -> Any:
     stage = position[0]
-    mbarrier.wait(ring.full.index(stage), position[1])
+    mbarrier.wait(ring.right.full.index(stage), position[1])
     right = ring.right.data.index(stage).permute((1, 0))
     return warpgroup_mma(ring.left.data.index(stage), right, spare, use_acc=False, is_async=True)
 
@@ -114,7 +114,7 @@ def _leapfrogging(
             factor = _slab_scale(ring, stage, layout) * _right_scale(ring, stage, layout) if SCALED else 1.0
             spent = warpgroup_mma_wait(1 if step + 1 < _BATCH else 0, [running])
             total = _pinned(gl.fma(spent, factor, total))
-            mbarrier.arrive(ring.empty.index(stage))
+            mbarrier.arrive(ring.right.empty.index(stage))
     return (total,), position
 
 

@@ -6,10 +6,9 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tilemark.kernels.gemm.arguments import Call
-from tilemark.kernels.gemm.head_start import prefetch_weights
 from tilemark.kernels.gemm.hopper.schedule import Schedule, count_turns, deal, work_of_turn
 from tilemark.kernels.gemm.tiles import TileMap, find_tile, is_outdated, map_tiles, warp_lanes
-from tilemark.kernels.runtime.overlap import follow_previous_kernel
+from tilemark.kernels.runtime.overlap import await_earlier_kernels
 
 
 class Work(NamedTuple):
@@ -74,36 +73,26 @@ def take_up(work: Work, call: Call, FORMAT: gl.constexpr) -> Any:
 
 
 @gluon.jit
-def prefetch_first_weights(
-    call: Call, agenda: Agenda, wanted: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
-) -> None:
-    """Ask for the weights of the first `wanted` steps. Of the tiles that use the same ones, the first does."""
-    step_bytes: gl.constexpr = 128 // FORMAT.values_per_byte
-    row_bytes = call.k_units * (2 * call.b.data.dtype.element_ty.primitive_bitwidth // FORMAT.values_per_byte)
-    turn = 0
-    while (turn < agenda.turns) & (wanted > 0):
-        work = find_work(call, agenda, turn, FORMAT, SHAPE)
-        end = gl.minimum(gl.minimum(work.last, work.first + wanted) * step_bytes, row_bytes)
-        if work.row == 0:
-            prefetch_weights(call.b, work.column, work.first * step_bytes, end, SHAPE.n, FORMAT)
-        turn, wanted = turn + 1, wanted - (work.last - work.first)
+def draft_agenda(call: Call, schedule: Schedule, FORMAT: gl.constexpr, SHAPE: gl.constexpr) -> Any:
+    """The block's agenda, found while the previous kernel runs. That kernel may still change a grouped product's."""
+    if FORMAT.group_runs > 1:
+        # Such a search reads `offs` more than once, so a change could slip between its readings.
+        await_earlier_kernels()
+    return _agenda(call, schedule, FORMAT, SHAPE)
 
 
 @gluon.jit
-def begin(call: Call, schedule: Schedule, FORMAT: gl.constexpr, SHAPE: gl.constexpr) -> Any:
-    """The block's agenda and its first work, which can be found while the previous kernel runs.
+def begin(call: Call, schedule: Schedule, agenda: Agenda, FORMAT: gl.constexpr, SHAPE: gl.constexpr) -> Any:
+    """The agenda that holds, given its draft, and the block's first work.
 
-    A dense product has yet to wait for that kernel. A grouped one waits here, and searches again if that kernel has
-    changed `offs` meanwhile. Warps may differ in that, so the search must hold no barrier.
+    A dense product has yet to wait for the previous kernel. A grouped one waits here, and searches again if that kernel
+    has changed `offs` meanwhile. Warps may differ in that, so the search must hold no barrier.
     """
-    if FORMAT.group_runs > 1:
-        # Such a search reads `offs` more than once, so a change could slip between its readings.
-        follow_previous_kernel()
-    agenda, turn = _agenda(call, schedule, FORMAT, SHAPE), gl.to_tensor(0)
+    turn = gl.to_tensor(0)
     work = find_work(call, agenda, turn, FORMAT, SHAPE)
     if FORMAT.split != "" and FORMAT.group_runs == 1:
         # A block that has no work gets a tile all the same, whose place may be anything.
-        follow_previous_kernel(gl.where(agenda.turns > 0, work.row | work.column | work.first | work.last, 0))
+        await_earlier_kernels(gl.where(agenda.turns > 0, work.row | work.column | work.first | work.last, 0))
         if FORMAT.split != "none" and is_outdated(agenda.tile_map, call, FORMAT):
             agenda = _agenda(call, schedule, FORMAT, SHAPE)
             work = find_work(call, agenda, turn, FORMAT, SHAPE)

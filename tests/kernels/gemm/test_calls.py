@@ -57,11 +57,14 @@ def test_split_sums_have_the_same_bits_every_time(device):
 
 @only_on_gpu
 @pytest.mark.parametrize("name", ["block_1x128_128x128", "rowwise", "mxfp4", "nvfp4"])
-@pytest.mark.parametrize("m", [8, 64, 1024])
-def test_a_captured_call_reads_what_the_kernel_before_it_wrote(device, name, m):
-    """Each replay copies other activations in just before each product, so an early read gives a stale result."""
+@pytest.mark.parametrize(("m", "n"), [(8, 256), (64, 256), (1024, 256), (48, 4096)])
+def test_a_captured_call_reads_what_the_kernel_before_it_wrote(device, name, m, n):
+    """Each replay copies other activations in just before each product, so an early read gives a stale result.
+
+    With the larger weights, a product admits the next one part-way through.
+    """
     xp, memory = device.xp, Memory(device)
-    first, second = (dense(name, m, 256, 4096, integers=True, seed=seed) for seed in (0, 10))
+    first, second = (dense(name, m, n, 4096, integers=True, seed=seed) for seed in (0, 10))
     (arguments, read), (other, read_other) = first.place(memory), second.place(memory)
     sources = [xp.asarray(product.a.data.view(np.uint8)) for product in (first, second)]
     shared = xp.empty_like(sources[0])

@@ -13,7 +13,9 @@ from tilemark.kernels.gemm.baselines import cublaslt
 from tilemark.kernels.gemm.baselines.cublaslt_calls import Kernel
 from tilemark.kernels.gemm.hopper import model
 from tilemark.kernels.gemm.hopper.launch import steps_along_k
+from tilemark.kernels.gemm.hopper.pipeline import Shape
 from tilemark.kernels.gemm.hopper.schedule import Schedule, count_turns, deal, last_tile, work_of_turn
+from tilemark.kernels.gemm.hopper.succession import head_start_of
 from tilemark.kernels.gemm.posted_sums import MOST_PARTS
 from tilemark.kernels.gemm.problem import Split
 from tilemark.kernels.gemm.recipes import BF16, FP32
@@ -40,6 +42,24 @@ def test_every_problem_gets_a_grid_that_fits_the_sms(problem, sm_count):
     assert grid.blocks % 2 == 0 or not grid.clustered
     assert shape.slab_rows % 8 == shape.right_rows % 8 == 0 and (shape.eighths == 8 or not shape.outboxes)
     assert 1 <= streaming_model.choose(problem, sm_count)[2] <= MOST_PARTS
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "blocks", "asks", "is_late"),
+    [
+        (4096, 2048, 64, True, False),
+        (8192, 4096, 128, True, True),
+        (8192, 4096, 64, True, True),
+        (8192, 4096, 96, False, False),
+        (8192, 8192, 128, False, False),
+        (16384, 2048, 256, False, False),
+    ],
+    ids=["few weights", "one turn", "two turns", "uneven turns", "too many weights", "no room beside it"],
+)
+def test_a_launch_admits_the_next_late_only_if_its_blocks_end_together(n, k, blocks, asks, is_late):
+    shape = Shape(1, 1, 16, stages=10, transposed=True, resident=2)
+    head_start = head_start_of(problem_of("rowwise", 16, n, k), 132, shape, blocks)
+    assert (head_start.steps > 0, head_start.lead > 0) == (asks, is_late)
 
 
 @triton.jit
