@@ -34,7 +34,7 @@ class Costs:
 
 COSTS = {
     "tensorwise": Costs(2.84, 1.08, 0.337, 0.262, margin=0.985),
-    "block_1x128_1x128": Costs(2.53, 1.69, 0.444, 0.376, margin=1.01),
+    "block_1x128_1x128": Costs(2.53, 1.69, 0.444, 0.376, margin=1.0),
 }
 
 

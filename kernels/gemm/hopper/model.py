@@ -20,55 +20,55 @@ from tilemark.kernels.gemm.recipes import ceil_div
 class Costs:
     """Nanoseconds and ratios. A column is one row of the right operand against one slab, for one step."""
 
-    launch: float = 1580
+    launch: float = 1600
     # A grid that leaves no room for a second cannot set itself up while the previous kernel runs.
-    launch_alone: float = 501
-    head_start: float = 538
-    unpack_launch: float = 2120
-    unpack_kibibyte: float = 0.272
-    multiply_slab: float = 98.9
+    launch_alone: float = 556
+    head_start: float = 586
+    unpack_launch: float = 2080
+    unpack_kibibyte: float = 0.267
+    multiply_slab: float = 99.7
     # With no scales to read, a leapfrogging slab hides part of that.
-    unscaled_leapfrog_slab: float = 66.4
-    multiply_column: float = 0.576
-    multiply_16_bit_column: float = 1.74
-    scale_column: float = 1.09
+    unscaled_leapfrog_slab: float = 75.9
+    multiply_column: float = 0.563
+    multiply_16_bit_column: float = 1.69
+    scale_column: float = 0.929
     # Columns' scales are read from shared memory, which holds up the other warpgroups' multiplications.
-    scale_contention: float = 0.456
-    leapfrog_share: float = 0.888
-    unpack_nvfp4_slab: float = 202
-    unpack_fp8_slab: float = 251
-    unpack_mxfp4_slab: float = 211
+    scale_contention: float = 0.561
+    leapfrog_share: float = 1.03
+    unpack_nvfp4_slab: float = 207
+    unpack_fp8_slab: float = 254
+    unpack_mxfp4_slab: float = 214
     unpack_beside_multiply: float = 13.5
-    step_latency: float = 129
-    unscaled_step_latency: float = 59.1
+    step_latency: float = 134
+    unscaled_step_latency: float = 59.3
     # Blocks that start early take any free place, so some share an SM while others have none.
-    second_block: float = 0.078
-    load_latency: float = 990
-    load_kibibyte: float = 7.71
-    cache_kibibyte: float = 0.135
+    second_block: float = 0.0804
+    load_latency: float = 1040
+    load_kibibyte: float = 7.08
+    cache_kibibyte: float = 0.142
     # A's rows, and weights that a pair of blocks shares, put less load on L2 than other bytes.
-    activation_share: float = 0.273
-    paired_share: float = 0.535
+    activation_share: float = 0.224
+    paired_share: float = 0.556
     memory_factor: float = 0.85
     # When some SMs are idle, they are seldom spread evenly over the paths to memory.
-    uneven_memory: float = 0.264
+    uneven_memory: float = 0.26
     # Nor are they when some have two blocks and others one.
-    uneven_blocks: float = 0.225
+    uneven_blocks: float = 0.226
     # Memory is kept less busy by a second block on each SM, by a short ring, and by tiles that are cut.
     two_blocks: float = 1.02
-    short_ring: float = 0.674
+    short_ring: float = 0.658
     cut_memory: float = 1.06
-    transposed_scale_share: float = 0.875
+    transposed_scale_share: float = 0.85
     three_warpgroups: float = 1.01
-    three_narrow_warpgroups: float = 0.749
-    earlier_tile_share: float = 1.36
-    tile: float = 33.3
-    store_column: float = 3.44
-    post_column: float = 2.43
-    join: float = 674
-    join_alone: float = 171
-    join_part: float = 34.5
-    join_column: float = 3.74
+    three_narrow_warpgroups: float = 0.772
+    earlier_tile_share: float = 1.42
+    tile: float = 31.7
+    store_column: float = 3.05
+    post_column: float = 2.31
+    join: float = 684
+    join_alone: float = 153
+    join_part: float = 34.4
+    join_column: float = 3.79
 
 
 COSTS = Costs()
