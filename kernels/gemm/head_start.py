@@ -13,6 +13,8 @@ from tilemark.kernels.runtime.bridge import capability, thread_ids
 
 # A line of scales serves at least this many rows.
 _ROWS_A_LINE = tl.constexpr(8)
+# Memory delivers 64 bytes at a time, and four threads share a row.
+MOST_TOUCHED_BYTES = tl.constexpr(256)
 
 
 @triton.jit
@@ -45,3 +47,15 @@ def prefetch_weights(
                 rows = row + (base + threads) % down * _ROWS_A_LINE
                 address = scale_address(side, rows, byte * FORMAT.values_per_byte // FORMAT.b.k, FORMAT.b)
                 _prefetch(_unless_empty("prefetch.global.L2 [$1]"), address, end - byte)
+
+
+@triton.jit
+def touch_weights(side: Side, row: tl.tensor, first: tl.tensor, end: tl.tensor, ROWS: tl.constexpr) -> None:
+    """The same for a few bytes of each row and no scales, at once: bulk requests are made one after another."""
+    threads = thread_ids()
+    byte = first + threads % 4 * (MOST_TOUCHED_BYTES // 4)
+    for base in tl.static_range(0, tl.constexpr(ROWS), threads.shape[0] // 4):
+        down = base + threads // 4
+        size_bytes = tl.where((down < ROWS) & (row + down < side.rows), end - byte, 0)
+        starts = row_starts(side, row + down).to(tl.pointer_type(tl.int8))
+        _prefetch(_unless_empty("prefetch.global.L2 [$1]"), starts + byte, size_bytes)

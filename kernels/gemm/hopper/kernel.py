@@ -77,8 +77,8 @@ def _multiply(
     SHAPE: gl.constexpr,
 ) -> None:
     agenda = draft_agenda(call, schedule, FORMAT, SHAPE)
-    if GROUP == 0:
-        prefetch_first_weights(call, agenda, head_start.steps, FORMAT, SHAPE)
+    if GROUP == 0 and not FORMAT.a.swizzled:
+        prefetch_first_weights(call, agenda, head_start, FORMAT, SHAPE)
     agenda, work = begin(call, schedule, agenda, FORMAT, SHAPE)
     if FORMAT.split == "":
         await_earlier_kernels()

@@ -10,11 +10,12 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tilemark.kernels.gemm.arguments import Call, most_tiles
-from tilemark.kernels.gemm.head_start import prefetch_weights
+from tilemark.kernels.gemm.head_start import MOST_TOUCHED_BYTES, prefetch_weights, touch_weights
 from tilemark.kernels.gemm.hopper.pipeline import Shape
 from tilemark.kernels.gemm.hopper.work import Agenda, Work, find_work
 from tilemark.kernels.gemm.problem import AnyProblem, Problem, typical_sizes
 from tilemark.kernels.gemm.recipes import ceil_div
+from tilemark.kernels.runtime.overlap import await_earlier_kernels
 
 # Bytes of weights for each SM, since ranks that share a card share its L2.
 _ASKED_BYTES = 31 * 1024
@@ -27,47 +28,64 @@ _FEWEST_LEAD_STEPS = 4
 
 
 class HeadStart(NamedTuple):
-    """A block asks for the weights of its first `steps`, and admits the next launch `lead` steps before its end.
+    """A block asks for the weights of its first `steps`, which takes a microsecond, or else just `touches` a few bytes.
 
-    With no lead it admits that launch at once.
+    It admits the next launch `lead` steps before its end, or with no lead at once.
     """
 
     steps: Any = 0
+    touches: Any = 0
     lead: Any = 0
 
 
-def head_start_of(problem: AnyProblem, sm_count: int, shape: Shape, blocks: int) -> HeadStart:
-    """Asking takes about a microsecond, which only a block that starts early has to spare."""
-    m, weights = typical_sizes(problem)[0], problem.b.data.size * problem.b.data.dtype.itemsize
-    early = blocks <= sm_count * (shape.resident - 1) and not problem.recipe.a.swizzled
-    worthwhile = (problem.k >= 2048 or weights >= 2**22) and m <= 128
-    if not (early and worthwhile and weights <= sm_count * _MOST_BYTES):
-        return HeadStart()
-    step_bytes, readers = 128 * shape.n * blocks, ceil_div(m, shape.m)
-    steps = ceil_div(sm_count * _ASKED_BYTES * readers, step_bytes)
-    if weights * readers <= sm_count * _LASTING_BYTES:
-        return HeadStart(steps)
-    lead = max(_FEWEST_LEAD_STEPS, ceil_div(sm_count * _LEAD_BYTES, step_bytes))
+def _weight_bytes(problem: AnyProblem) -> int:
+    return problem.b.data.size * problem.b.data.dtype.itemsize
+
+
+def _lead(problem: AnyProblem, sm_count: int, shape: Shape, blocks: int) -> int:
+    """It is 0 if blocks end far apart: the next launch would have two blocks on some SMs, and none on others."""
+    lead = max(_FEWEST_LEAD_STEPS, ceil_div(sm_count * _LEAD_BYTES, 128 * shape.n * blocks))
     tiles = most_tiles(problem, shape.m, shape.n)
-    # If some blocks have ended by then, the next launch puts two of its own on each of their SMs, and none on others.
-    together = tiles <= blocks or problem.k <= 128 * lead or (isinstance(problem, Problem) and tiles % blocks == 0)
-    return HeadStart(steps, lead) if together else HeadStart()
+    even = tiles <= blocks or problem.k <= 128 * lead or (isinstance(problem, Problem) and tiles % blocks == 0)
+    return lead if even and _weight_bytes(problem) <= sm_count * _MOST_BYTES else 0
+
+
+def head_start_of(problem: AnyProblem, sm_count: int, shape: Shape, blocks: int) -> HeadStart:
+    if problem.recipe.a.swizzled:
+        return HeadStart()
+    m, weights = typical_sizes(problem)[0], _weight_bytes(problem)
+    readers, early = ceil_div(m, shape.m), blocks <= sm_count * (shape.resident - 1)
+    lasting = weights * readers <= sm_count * _LASTING_BYTES
+    if early and m <= 128 and (problem.k >= 2048 or weights >= 2**22):
+        lead = 0 if lasting else _lead(problem, sm_count, shape, blocks)
+        if lasting or lead:
+            return HeadStart(ceil_div(sm_count * _ASKED_BYTES * readers, 128 * shape.n * blocks), lead=lead)
+    if not isinstance(problem, Problem):
+        return HeadStart(touches=128)
+    return HeadStart(touches=MOST_TOUCHED_BYTES.value if lasting or not early else 0)
 
 
 @gluon.jit
 def prefetch_first_weights(
-    call: Call, agenda: Agenda, wanted: gl.tensor, FORMAT: gl.constexpr, SHAPE: gl.constexpr
+    call: Call, agenda: Agenda, head_start: HeadStart, FORMAT: gl.constexpr, SHAPE: gl.constexpr
 ) -> None:
-    """Ask for the weights of the first `wanted` steps. Of the tiles that use the same ones, the first does."""
-    step_bytes: gl.constexpr = 128 // FORMAT.values_per_byte
-    row_bytes = call.k_units * (2 * call.b.data.dtype.element_ty.primitive_bitwidth // FORMAT.values_per_byte)
-    turn = 0
+    """Of the tiles that use the same weights, the first asks for them."""
+    row_bytes = call.k_units * (2 * call.b.data.dtype.element_ty.primitive_bitwidth)
+    turn, wanted = 0, head_start.steps
     while (turn < agenda.turns) & (wanted > 0):
         work = find_work(call, agenda, turn, FORMAT, SHAPE)
-        end = gl.minimum(gl.minimum(work.last, work.first + wanted) * step_bytes, row_bytes)
+        end = gl.minimum(gl.minimum(work.last, work.first + wanted) * 128, row_bytes)
         if work.row == 0:
-            prefetch_weights(work.product.b, work.column, work.first * step_bytes, end, SHAPE.n, FORMAT)
+            prefetch_weights(work.product.b, work.column, work.first * 128, end, SHAPE.n, FORMAT)
         turn, wanted = turn + 1, wanted - agenda.schedule.steps
+    if (head_start.touches > 0) & (agenda.turns > 0):
+        work = find_work(call, agenda, gl.to_tensor(0), FORMAT, SHAPE)
+        if FORMAT.split != "":
+            # The weights then come while the loaders check the offsets.
+            await_earlier_kernels(work.column | work.first)
+        if work.row == 0:
+            end = gl.minimum(work.first * 128 + head_start.touches, row_bytes)
+            touch_weights(work.product.b, work.column, work.first * 128, end, SHAPE.n)
 
 
 @gluon.jit

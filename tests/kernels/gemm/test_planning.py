@@ -45,21 +45,21 @@ def test_every_problem_gets_a_grid_that_fits_the_sms(problem, sm_count):
 
 
 @pytest.mark.parametrize(
-    ("n", "k", "blocks", "asks", "is_late"),
+    ("n", "k", "blocks", "asks", "touches", "is_late"),
     [
-        (4096, 2048, 64, True, False),
-        (8192, 4096, 128, True, True),
-        (8192, 4096, 64, True, True),
-        (8192, 4096, 96, False, False),
-        (8192, 8192, 128, False, False),
-        (16384, 2048, 256, False, False),
+        (4096, 2048, 64, True, False, False),
+        (8192, 4096, 128, True, False, True),
+        (8192, 4096, 64, True, False, True),
+        (8192, 4096, 96, False, False, False),
+        (8192, 8192, 128, False, False, False),
+        (16384, 2048, 256, False, True, False),
     ],
     ids=["few weights", "one turn", "two turns", "uneven turns", "too many weights", "no room beside it"],
 )
-def test_a_launch_admits_the_next_late_only_if_its_blocks_end_together(n, k, blocks, asks, is_late):
+def test_a_launch_admits_the_next_late_only_if_its_blocks_end_together(n, k, blocks, asks, touches, is_late):
     shape = Shape(1, 1, 16, stages=10, transposed=True, resident=2)
     head_start = head_start_of(problem_of("rowwise", 16, n, k), 132, shape, blocks)
-    assert (head_start.steps > 0, head_start.lead > 0) == (asks, is_late)
+    assert tuple(value > 0 for value in head_start) == (asks, touches, is_late)
 
 
 @triton.jit
