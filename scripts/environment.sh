@@ -1,16 +1,20 @@
 # Sourced from the repository's root. Creates .venv if need be, installs tilemark into it, and activates it.
-#   PYTHON            the interpreter for a new environment (default: the first Python 3.11+ on PATH)
+#   PYTHON            the interpreter for a new environment (default: from PATH, the version in .python-version)
 #   TILEMARK_EXTRAS   more extras, separated by commas, such as torch
 
 fail() { echo "tilemark: $*" >&2; exit 2; }
 
+read -r version < .python-version
+has_version() { [[ $("$1" --version 2>/dev/null) == "Python $version."* ]]; }
+
 if [ ! -x .venv/bin/pip ]; then
-    for python in ${PYTHON:-python3 python3.13 python3.12 python3.11} ""; do
-        [ -n "$python" ] || fail "needs Python 3.11 or later; set PYTHON to one"
-        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+    for python in ${PYTHON:-python$version python3} ""; do
+        [ -n "$python" ] || fail "needs Python $version, the latest that its GPU libraries are built for; set PYTHON to one"
+        has_version "$python" && break
     done
     "$python" -m venv .venv
 fi
+has_version .venv/bin/python || fail ".venv was not made with Python $version; delete it and try again"
 
 # Empty without an NVIDIA driver.
 cuda_major=$(.venv/bin/python -c '

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tilemark.suite.benchmarks.reduction_axes import op_names, type_names
 from tilemark.suite.benchmarks.table import BENCHMARKS
@@ -20,8 +20,6 @@ from tilemark.suite.sizes import MOST_CASES
 BUILT_IN = ("quick", "full")
 _MOST_BYTES = 2**20
 _TYPE_WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "a string"}
-
-T = TypeVar("T")
 
 
 def require_within_limit(cases: int) -> None:
@@ -89,7 +87,7 @@ def _value(value: Any, kind: Any, where: str) -> Any:
     return value
 
 
-def _build(kind: type[T], table: Any, where: str) -> T:
+def _build[T](kind: type[T], table: Any, where: str) -> T:
     if not isinstance(table, dict):
         raise UsageError(f"{where}: expected a table, got {table!r}")
     hints = typing.get_type_hints(kind)

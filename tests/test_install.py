@@ -57,21 +57,61 @@ def test_an_install_from_a_git_url_runs_the_main_job(repository, tmp_path):
     assert {plot.suffix for plot in (tmp_path / "out").rglob("*.*")} >= {".png", ".svg", ".html"}
 
 
+def stand_in(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+def python_of(version, otherwise):
+    return f'if [ "$1" = --version ]; then echo Python {version}; else {otherwise}; fi'
+
+
+def set_up(folder, tools):
+    """Run the set-up script in a bare clone, with `tools` as the whole PATH."""
+    for name in ("pyproject.toml", ".python-version"):
+        shutil.copy(ROOT / name, folder)
+    command = [shutil.which("bash"), "-eu", ROOT / "scripts/environment.sh"]
+    return subprocess.run(command, cwd=folder, env={"PATH": str(tools)}, capture_output=True, text=True)
+
+
 @pytest.mark.parametrize(
     ("cuda", "has_mpi", "target"),
     [("", True, "."), ("", False, ".[mpich]"), ("12", True, ".[cu12]"), ("13", False, ".[cu13,mpich]")],
 )
 def test_the_set_up_script_installs_what_the_machine_lacks_once(cuda, has_mpi, target, tmp_path):
     tools = tmp_path / ".venv/bin"
-    tools.mkdir(parents=True)
-    stand_ins = {"pip": 'echo "$4" >> asked', "python": f"echo {cuda}"} | ({"mpirun": ""} if has_mpi else {})
-    for name, body in stand_ins.items():
-        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tools / name).chmod(0o755)
+    stand_in(tools / "pip", 'echo "$4" >> asked')
+    stand_in(tools / "python", python_of("3.14.0", f"echo {cuda}"))
+    if has_mpi:
+        stand_in(tools / "mpirun", "")
     for name in ("cksum", "grep"):
         (tools / name).symlink_to(shutil.which(name))
-    (tmp_path / "pyproject.toml").touch()
-    for _ in range(2):
-        command = [shutil.which("bash"), "-eu", ROOT / "scripts/environment.sh"]
-        subprocess.run(command, cwd=tmp_path, env={"PATH": str(tools)}, check=True)
+    assert [set_up(tmp_path, tools).returncode for _ in range(2)] == [0, 0]
     assert (tmp_path / "asked").read_text().split() == [target]
+
+
+@pytest.mark.parametrize(
+    ("pythons", "chosen"),
+    [
+        ({"python3": "3.15.1", "python3.14": "3.14.8"}, "python3.14"),
+        ({"python3": "3.14.0"}, "python3"),
+        ({"python3": "3.15.1"}, None),
+        ({"python3": "3.13.0"}, None),
+    ],
+)
+def test_the_set_up_script_takes_only_a_python_that_the_libraries_are_built_for(pythons, chosen, tmp_path):
+    for name, version in pythons.items():
+        stand_in(tmp_path / "tools" / name, python_of(version, f"echo made by {name}"))
+    done = set_up(tmp_path, tmp_path / "tools")
+    assert done.stdout == (f"made by {chosen}\n" if chosen else "")
+    assert ("needs Python 3.14" in done.stderr) == (chosen is None)
+
+
+def test_the_set_up_script_refuses_an_environment_of_another_python(tmp_path):
+    tools = tmp_path / ".venv/bin"
+    stand_in(tools / "pip", "echo installing")
+    stand_in(tools / "python", python_of("3.11.7", "true"))
+    done = set_up(tmp_path, tools)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "delete it" in done.stderr

@@ -6,7 +6,7 @@ With `out=None` a problem's `out` describes the array to allocate, at address 0.
 import math
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -38,8 +38,6 @@ GROUPED_RECIPES: dict[Split, tuple[str, ...]] = {
     Split.NONE: ("rowwise",),
 }
 
-Choice = TypeVar("Choice", bound=IntEnum)
-
 
 def _refuse(name: str, expected: object, got: object) -> NoReturn:
     raise InvalidArgumentError(f"{name}: expected {expected}, got {got}")
@@ -50,7 +48,7 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if type(value) in (list, tuple) else () if value is None else (value,)
 
 
-def _choices(name: str, value: Any, kind: type[Choice]) -> tuple[Choice, ...]:
+def _choices[Choice: IntEnum](name: str, value: Any, kind: type[Choice]) -> tuple[Choice, ...]:
     """PyTorch's enumerations are taken by their numbers."""
     try:
         return tuple(kind(getattr(item, "value", item)) for item in as_tuple(value))

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from tilemark.kernels.runtime.world import World, open_world
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-T = TypeVar("T")
 
 ENGINES = ("auto", "nccl", "nvshmem", "mpi")
 _LONGEST_TIMEOUT_S = 86_400
@@ -186,7 +185,7 @@ class Team:
         timeout_ms = math.ceil(1000 * self.timeout_s)
         return workspace.DeviceTeam(self.rank, peers, self.channels, pointer(self._status), timeout_ms)
 
-    def resource(self, key: Hashable, create: Callable[[], T]) -> T:
+    def resource[T](self, key: Hashable, create: Callable[[], T]) -> T:
         """Return what `create` made the first time this key was asked for."""
         with self._lock:
             if key not in self._resources:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from tilemark.suite.errors import Status, UsageError
 from tilemark.suite.launch.activity import ranks_label
@@ -19,13 +19,12 @@ from tilemark.suite.records.labels import printable
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-T = TypeVar("T")
 
 _SAME_SOFTWARE = "Use the same environment on every node"
 _REMEDIES = {"arguments": "Give every rank the same command", "plan": "Keep the plan where all nodes read one copy"}
 
 
-def on_first_rank(comm: "Intracomm", work: Callable[[], T]) -> T:
+def on_first_rank[T](comm: "Intracomm", work: Callable[[], T]) -> T:
     """Collective. Do something on rank 0, and give every rank its result or its refusal."""
     outcome: T | UsageError | None = None
     if comm.rank == 0:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from tilemark.suite.errors import UsageError
 
@@ -32,14 +32,13 @@ _NEVER_AXES = frozenset(
 
 _WHOLE_NUMBER_AXES = frozenset(("size_bytes", "rows", "columns", "source", "target", "m", "n", "k", "rank"))
 
-T = TypeVar("T")
 Row = Mapping[str, Any]
 Axes = tuple[tuple[str, Any], ...]
 Identity = tuple[str, Axes, str]
 
 
 @dataclass(frozen=True)
-class Results(Generic[T]):
+class Results[T]:
     """One run as stored. `torn` says that the file ended in the middle of a line, which was left out."""
 
     path: Path
@@ -186,7 +185,7 @@ def read_results(path: Path | str) -> Results[Row]:
     return digest_results(path, lambda case: case)
 
 
-def digest_results(path: Path | str, digest: Callable[[Row], T]) -> Results[T]:
+def digest_results[T](path: Path | str, digest: Callable[[Row], T]) -> Results[T]:
     """Read one run, keeping only `digest(case)` of each case, so that the samples are never all in memory."""
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     run: Row | None = None

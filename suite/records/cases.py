@@ -5,12 +5,9 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tilemark.suite.records import Axes, Results, Row, axes, digest_results
-
-T = TypeVar("T")
-Key = TypeVar("Key", bound=Hashable)
 
 FAILED = ("wrong", "error")
 _TIMED = ("ok", "unchecked")
@@ -105,7 +102,7 @@ def pool(cases: Sequence[Case]) -> Case:
     return replace(timed[len(timed) // 2], low_us=low, high_us=high)
 
 
-def group_by(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
+def group_by[T, Key: Hashable](items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
     """The items under each key, both in order of first appearance."""
     groups: dict[Key, list[T]] = {}
     for item in items:

@@ -3,14 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from tilemark.suite.records import Axes
 from tilemark.suite.records.cases import Case
 from tilemark.suite.report.study import AUTO, Group, fastest, problems, speedup
-
-Place = TypeVar("Place")
-Name = TypeVar("Name")
 
 # Two medians are tied when they are this close, or within two standard errors of their difference.
 TIE = 0.02
@@ -49,7 +45,7 @@ def leaders(rivals: Sequence[Case]) -> list[str]:
     return [case.variant for case in leading_cases(rivals)]
 
 
-def ranges(
+def ranges[Place, Name](
     contests: Mapping[Place, list[Case]], lead: Callable[[list[Case]], list[Name]], joins: Callable[[Name], bool]
 ) -> list[tuple[list[Name], dict[Place, list[Case]]]]:
     """Join neighbouring contests while a leader that `joins` leads in all of them, or their leaders are the same."""

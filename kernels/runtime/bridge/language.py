@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import triton.language as tl
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language._semantic import GluonSemantic
 from triton.runtime.jit import JITFunction
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _builtin(function: Callable[..., Any]) -> Any:
@@ -94,6 +92,6 @@ class _HostAndDevice(JITFunction):  # type: ignore[misc]
         return self.fn(*args, **kwargs)
 
 
-def host_and_device(function: F) -> F:
+def host_and_device[F: Callable[..., Any]](function: F) -> F:
     """Like `triton.jit`, for plain arithmetic on numbers and tuples that host code may call too."""
     return cast(F, _HostAndDevice(function))
