@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from scripts import figures
 from tests.launching import ROOT, mpirun
 
 
@@ -19,3 +20,8 @@ def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name} links to {link}"
+
+
+def test_the_performance_pages_tables_are_those_of_the_stored_runs():
+    paragraphs = (ROOT / "docs/performance.md").read_text().split("\n\n")
+    assert [text for text in paragraphs if text.startswith("|")] == figures.tables()
